@@ -26,6 +26,7 @@ model:
   system: null  # null leaves it to the chat template
   instruction: 'Please reason step by step, and put your final answer within \boxed{}.'  # follows each question
   template_kwargs: {}  # for the chat template, such as enable_thinking
+  markers: null  # [opening, closing] text of the reasoning, where the template does not show it
   sampling: {temperature: 0.6, top_p: 0.95, top_k: null}  # for training traces and evaluation; 0 is greedy
   cue: "\nThe final result is \\boxed{"  # makes the model answer early
   merged_brace: false  # also count tokens such as `}.` as the closing brace
@@ -40,7 +41,14 @@ data:
   validation_size: 0  # further problems from each test set, held out for developing on
   evaluate_on: test  # or validation
   seed: 0  # chooses the problems; apart from `seed`, so that all seeds share a test set
-  columns: {question: null, answer: null, response: null, reasoning: null}  # where the usual names do not fit
+  columns:  # where the usual names do not fit
+    question: null
+    answer: null
+    response: null
+    reasoning: null
+    choices: null  # the options of a multiple-choice question
+    context: null  # a passage that goes before the question
+    group: null  # results are broken down by it; null takes `level` where there is one
 
 generate:
   max_tokens: 8192
@@ -122,6 +130,9 @@ launch:
   spawn: null  # a command that runs its arguments once on each node, such as srun
   address: null  # of the first node
   port: 29400
+
+report:
+  against: []  # arms besides base that every arm is compared with, such as random or no_think
 
 wandb:
   mode: null  # online, offline or disabled; null is online when logged in and else offline

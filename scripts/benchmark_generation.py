@@ -10,9 +10,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from train.data.word_problems import word_problems
-from train.inference.packing import pack_linear_layers
-from train.inference.request import Request
-from train.inference.transformers_engine import generate
+from train.decoding.request import Request
+from train.decoding.transformers_engine import generate
+from train.models.packing import pack_linear_layers
 from tts import ChatFormat
 
 

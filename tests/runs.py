@@ -17,8 +17,8 @@ from tests.tiny import native_response
 from train.cli import CONF, to_settings
 from train.pipeline import run_job
 from train.results.report import write_report
-from train.store import read_json, read_jsonl
-from train.worker import Job
+from train.runtime.store import read_json, read_jsonl
+from train.runtime.worker import Job
 
 COMMAND = str(Path(sys.executable).parent / "ttsprune")
 

@@ -17,12 +17,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from train.errors import RunError
-from train.identity import first_line
 from train.pipeline import run_job
 from train.results.report import write_report
 from train.results.tables import aligned, as_terminal
+from train.runtime.identity import first_line
+from train.runtime.store import Row, read_json, write_json
 from train.settings import Settings, validate
-from train.store import Row, read_json, write_json
 from train.tracking import log_summary, mode_of
 
 CONF = Path(__file__).parent / "conf"

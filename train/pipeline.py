@@ -2,16 +2,16 @@
 
 import logging
 
-from train.analysis.reprompt import reprompt
-from train.analysis.scores import analyze
-from train.analysis.steering import run_steering
+from train.arms import record_evaluation
 from train.errors import RunError
 from train.preflight import prepare
 from train.results.findings import record_finding
-from train.results.records import record_evaluation
+from train.runtime.store import FORMAT, Row, Stage, write_jsonl
 from train.settings import Settings
 from train.stages import Stages
-from train.store import FORMAT, Row, Stage, write_jsonl
+from train.studies.reprompt import reprompt
+from train.studies.scores import analyze
+from train.studies.steering import run_steering
 from train.summaries import tell_dataset, tell_distortions, tell_responses, tell_scores
 from train.tracking import Tracker, track
 from tts.grade import Verdict

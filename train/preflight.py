@@ -13,10 +13,10 @@ from safetensors import SafetensorError, safe_open
 
 from train.data.problems import Problems, load_problems
 from train.errors import RunError
-from train.identity import file_hash, folder_fingerprint, identify
 from train.methods.exemplars import fixed_exemplars
+from train.runtime.identity import file_hash, folder_fingerprint, identify
+from train.runtime.store import Row, digest
 from train.settings import Launch, Settings
-from train.store import Row, digest
 
 _VLLM_RESOURCES = {"gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "enforce_eager", "swap_space"}
 

@@ -46,6 +46,7 @@ class Model(Section):
     merged_brace: bool
     lora_targets: Names
     lora_parameters: Names
+    markers: tuple[str, str] | None = None
 
     @field_validator("cue")
     @classmethod
@@ -60,6 +61,9 @@ class Columns(Section):
     answer: Names
     response: Names
     reasoning: Names
+    choices: Names = ()
+    context: Names = ()
+    group: Names = ()
 
 
 class Data(Section):
@@ -246,6 +250,10 @@ class Launch(Section):
         return self
 
 
+class Report(Section):
+    against: Names = ()
+
+
 class Wandb(Section):
     mode: Literal["online", "offline", "disabled"] | None
     project: str
@@ -274,6 +282,7 @@ class Settings(Section):
     evaluate: Evaluate
     launch: Launch
     wandb: Wandb
+    report: Report = Report()
 
     @field_validator("rate")
     @classmethod

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from train import launch
 from train.data.traces import graded
 from train.errors import RunError
 from train.methods.exemplars import exemplars
 from train.preflight import Run
+from train.runtime import launch
+from train.runtime.shards import map_rows
+from train.runtime.store import ROWS, Row, Stage, cached, digest, read_json, read_jsonl, write_jsonl
 from train.settings import Sampling, Search
-from train.shards import map_rows
-from train.store import ROWS, Row, Stage, cached, digest, read_json, read_jsonl, write_jsonl
 from train.summaries import summarize_dataset, summarize_responses, summarize_scores
 from tts.grade import Verdict
 

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from statistics import fmean, median
 
-from train.store import Row
+from train.runtime.store import Row
 from tts.grade import Verdict
 from tts.scored import DECORATIVE
 

@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
-from train.identity import first_line
+from train.arms import job_id
 from train.preflight import Run
 from train.results.findings import Finding
-from train.results.records import Record, job_id
+from train.results.records import Record
 from train.results.sections import sections_of
+from train.runtime.identity import first_line
+from train.runtime.store import ROWS, Row, Stage, digest, locked, read_json, read_jsonl, write_json
 from train.settings import Settings, flatten
-from train.store import ROWS, Row, Stage, digest, locked, read_json, read_jsonl, write_json
 
 _TABLE_ROWS = 100
 

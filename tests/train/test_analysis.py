@@ -4,11 +4,11 @@ import torch
 from tests.conftest import SMALL_MODEL
 from tests.runs import rows_of, run_here, settings_for, stages, summary_of, wandb_runs, write_rows
 from tests.scored import scored_trace
-from train.analysis.steering import choose_contrasts, split_by_problem, tally
 from train.errors import RunError
 from train.results.findings import Finding
 from train.results.report import write_report
 from train.results.sections import sections_of
+from train.studies.steering import choose_contrasts, split_by_problem, tally
 from train.workers.reprompt import pruned_versions
 from tts import ChatFormat, is_correct
 from tts.steering import Directions

@@ -15,7 +15,7 @@ from tests.runs import (
 )
 from tests.tiny import tiny_model, tiny_tokenizer
 from train.errors import RunError
-from train.store import read_jsonl
+from train.runtime.store import read_jsonl
 from tts import ChatFormat
 
 QUESTIONS = [f"What is {a} + {7 - a}?" for a in range(1, 7)]
@@ -82,7 +82,7 @@ def test_a_resumed_run_equals_an_unbroken_one(grpo, out, tmp_path, monkeypatch):
     run_here(*grpo, f"out={tmp_path / 'unbroken'}")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(
-            "train.training.loop._Recorder.on_step_begin",
+            "train.objectives.loop._Recorder.on_step_begin",
             lambda _, __, state, *a, **k: 1 / (2 - state.global_step) and None,
         )
         run_here(*grpo)

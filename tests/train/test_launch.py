@@ -21,7 +21,7 @@ from tests.runs import (
     write_rows,
 )
 from tests.tiny import save_tiny
-from train.shards import balance
+from train.runtime.shards import balance
 
 TWO = "launch.processes=2"
 

@@ -6,7 +6,7 @@ import torch
 from tests.conftest import SMALL_MODEL
 from tests.runs import results_of, rows_of, run_here, settings_for, stages, summary_of, write_rows
 from tests.tiny import QUESTION, RESPONSE, tiny_model, tiny_tokenizer
-from train.inference import transformers_engine
+from train.decoding import transformers_engine
 from train.methods.tokenskip import compress_text, cut_by_labels
 from train.workers.uncertainty import measure
 from tts import ChatFormat, is_correct, split_steps

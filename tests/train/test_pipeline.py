@@ -10,9 +10,9 @@ from transformers import AutoModelForCausalLM
 from tests.runs import results_of, rows_of, run_here, settings_for, stages, summary_of, traces, write_rows
 from tests.tiny import TEMPLATES, save_tiny, tiny_model, tiny_tokenizer
 from train.errors import RunError
-from train.loading import check_auto_dtype, load_adapter
-from train.store import read_jsonl
-from train.worker import Job
+from train.models.loading import check_auto_dtype, load_adapter
+from train.runtime.store import read_jsonl
+from train.runtime.worker import Job
 from train.workers.sft import build_trainer
 from tts import ScoredTrace, prune
 
@@ -57,7 +57,7 @@ def test_each_change_redoes_exactly_the_stages_that_depend_on_it(smoke, out, tin
     tiny_model(initializer_range=0.1).save_pretrained(model)
     run_here(*smoke)
     assert counts(out) == [2, 4, 5, 5, 8]
-    monkeypatch.setattr("train.launch.run_worker", None)  # any work would now fail
+    monkeypatch.setattr("train.runtime.launch.run_worker", None)  # any work would now fail
     moved = out.rename(tmp_path / "moved")
     run_here(*smoke, f"out={moved}", f"model.name={model.rename(tmp_path / 'renamed')}", "sft.micro_batch_size=1")
     assert counts(moved) == [2, 4, 5, 5, 8]
@@ -65,13 +65,13 @@ def test_each_change_redoes_exactly_the_stages_that_depend_on_it(smoke, out, tin
 
 def test_a_folder_never_mixes_the_dtypes_that_auto_stands_for(smoke, monkeypatch):
     check_auto_dtype(settings_for(*smoke))
-    monkeypatch.setattr("train.loading.dtype_name", lambda _: "bfloat16")
+    monkeypatch.setattr("train.models.loading.dtype_name", lambda _: "bfloat16")
     with pytest.raises(RunError, match="auto was float32"):
         check_auto_dtype(settings_for(*smoke))
 
 
 def test_a_new_hub_revision_is_another_model(monkeypatch, tmp_path):
-    from train.identity import identify
+    from train.runtime.identity import identify
 
     fingerprints = set()
     for commit in ("aaa", "bbb"):

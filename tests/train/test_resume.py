@@ -10,10 +10,10 @@ import torch
 
 from tests.conftest import ROOT
 from tests.runs import assert_same_adapter, results_of, rows_of, run_here, stages
-from train import shards, store
 from train.errors import RunError
 from train.results.report import write_report
-from train.worker import explain
+from train.runtime import shards, store
+from train.runtime.worker import explain
 from tts import ScoredTrace, prune
 
 FULL = OSError(errno.ENOSPC, "No space left on device")

@@ -5,7 +5,7 @@ from tests.tiny import tiny_model
 from train import preflight
 from train.cli import CONF
 from train.errors import RunError
-from train.training.lora import lora_config
+from train.objectives.lora import lora_config
 
 CHOICES = [
     f"{group}={file.stem}"

@@ -6,9 +6,9 @@ import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from tests.tiny import FAMILIES, VOCAB, tiny_model
-from train.inference.request import Request
-from train.inference.sampling import next_tokens
-from train.inference.transformers_engine import generate
+from train.decoding.request import Request
+from train.decoding.sampling import next_tokens
+from train.decoding.transformers_engine import generate
 
 STOP = list(range(20, 35))
 

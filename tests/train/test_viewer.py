@@ -8,9 +8,9 @@ import pytest
 
 from tests.runs import run_here, traces, write_rows
 from tests.scored import scored_trace
-from train.analysis.scores import statistics
 from train.results.report import write_report
-from train.store import read_jsonl
+from train.runtime.store import read_jsonl
+from train.studies.scores import statistics
 from tts import ScoredTrace, prune, prune_chain
 
 MARKUP = "</script><script>window.hit=1</script><img src=x onerror='window.hit=1'><!--"

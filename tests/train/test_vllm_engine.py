@@ -4,7 +4,7 @@ import pytest
 
 from tests.conftest import SMALL_MODEL
 from tests.runs import command, stages
-from train.store import read_json, read_jsonl
+from train.runtime.store import read_json, read_jsonl
 
 
 @pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")

@@ -7,8 +7,8 @@ from typing import Any
 
 from train.data.sources import Source, read_source
 from train.errors import RunError
+from train.runtime.store import Row
 from train.settings import Columns
-from train.store import Row
 from tts.chat import THINK_CLOSE, join_response
 from tts.grade import gold_answer
 

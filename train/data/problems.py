@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from train.data.columns import RowReader
 from train.data.sources import read_source
 from train.errors import RunError
+from train.runtime.store import Row, digest
 from train.settings import Settings
-from train.store import Row, digest
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from train.data.word_problems import short_problems, sums, word_problems
 from train.errors import RunError
-from train.identity import first_line
-from train.store import Row
+from train.runtime.identity import first_line
+from train.runtime.store import Row
 
 # name -> what it means as `data.train` and as `data.test`. Where they are equal, test problems are held out.
 BENCHMARKS = {

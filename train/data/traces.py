@@ -1,6 +1,6 @@
 """Grade the responses in a user's file."""
 
-from train.store import Row
+from train.runtime.store import Row
 from tts import split_steps
 from tts.answers import last_box
 from tts.chat import THINK_CLOSE

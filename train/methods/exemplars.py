@@ -2,8 +2,8 @@
 
 from train.data.columns import read_traces
 from train.errors import RunError
+from train.runtime.store import Row
 from train.settings import Search
-from train.store import Row
 from tts.chat import join_response
 
 # Model-written. Question, reasoning, answer.

@@ -10,7 +10,7 @@ import numpy as np
 
 from train.results.intervals import Estimate, paired_bootstrap, wilson
 from train.results.records import Record
-from train.store import Row, digest
+from train.runtime.store import Row, digest
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from train.runtime.store import Row, Stage, read_json, write_json
 from train.settings import Settings
-from train.store import Row, Stage, read_json, write_json
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,11 @@
 """One small file for each finished evaluation. Every table is rebuilt from these alone."""
 
-from collections import defaultdict
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
 
-from train.preflight import Run
 from train.results.intervals import wilson
-from train.settings import flatten
-from train.store import Row, Stage, digest, read_json, write_json
-from tts.grade import Verdict
+from train.runtime.store import Row, digest, read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,14 @@ class Record:
     timeouts: int
     evaluation: str
     adapter: str | None
+    # From format 2 on.
+    decode: str = "plain"  # for a tuned model; an untuned one has its decoder as `method`, and "base" for plain
+    decoding: Row = field(default_factory=dict)  # the decoder's options
+    problems: list[str] | None = None  # an id for each problem, which does not give its text away
+    thinking_tokens: list[float] | None = None  # the part of `tokens` before the final part
+    groups: list[str] | None = None  # each problem's value in data.columns.group
+    grades: str | None = None  # the folder whose rows hold each response with its `answer` and `verdict`
+    dataset: str | None = None  # the folder of the training rows
 
     def metrics(self) -> Row:
         accuracy, count = fmean(self.correct), len(self.correct)
@@ -38,68 +42,13 @@ class Record:
         return {"n": count, **intervals, "tokens": fmean(self.tokens), "capped": self.capped, "timeouts": self.timeouts}
 
 
-def record_evaluation(
-    run: Run, benchmark: str, evaluation: Stage, tuned: Stage | None, dataset: Stage | None
-) -> Record:
-    """`tuned` is None for the base model, and `dataset` also for GRPO."""
-    settings, summary = run.settings, evaluation.summary
-    samples = defaultdict(list)
-    for row in evaluation.rows():
-        samples[row["question"]].append(row)
-    record = Record(
-        method=settings.arm if tuned else "base",
-        rate=settings.effective_rate if tuned else 0.0,
-        seed=settings.seed,
-        benchmark=benchmark,
-        model=settings.model.name,
-        conditions=_conditions(run),
-        test_set=digest(run.problems.test[benchmark]),
-        training=_training(run) if tuned else {},
-        achieved_rate=dataset.summary["achieved_rate"] if dataset else None,
-        ungrounded=dataset.summary["ungrounded"] if dataset else None,
-        correct=[fmean(row["verdict"] == Verdict.CORRECT for row in rows) for rows in samples.values()],
-        tokens=[fmean(row["tokens"] for row in rows) for rows in samples.values()],
-        capped=summary["unfinished"] / summary["n"],
-        timeouts=summary["timeout"],
-        evaluation=evaluation.folder.name,
-        adapter=f"{tuned.folder.name}/adapter" if tuned else None,
-    )
+def save_record(out: Path, record: Record) -> None:
     # Not by its stages, so that an arm that a later version redoes replaces the old one.
-    name = digest([record.method, record.rate, record.seed, record.conditions, record.test_set, record.training])
-    write_json(settings.out / "results" / f"{name}.json", asdict(record))
-    return record
+    arm = [record.method, record.rate, record.seed, record.conditions, record.test_set, record.training]
+    decoder = [record.decode, record.decoding] if record.decode != "plain" or record.decoding else []
+    write_json(out / "results" / f"{digest(arm + decoder)}.json", asdict(record))
 
 
 def load_records(out: Path) -> list[Record]:
     records = [Record(**read_json(file)) for file in sorted(out.glob("results/[!.]*.json"))]
     return sorted(records, key=lambda r: (r.method != "base", r.method, r.rate, r.seed, r.benchmark))
-
-
-def job_id(run: Run) -> str:
-    """Equal for two jobs exactly when they would give the same results."""
-    settings = run.settings
-    shared = [settings.task, settings.seed, settings.data.seed, _conditions(run), run.problems.test, _training(run)]
-    own = settings.model_dump(mode="json", include={"reprompt", "steer"} & {settings.task})
-    return digest([*shared, own, run.method, settings.arm, settings.effective_rate])
-
-
-def _conditions(run: Run) -> Row:
-    settings = run.settings
-    model = run.model | {"sampling": settings.model.sampling.model_dump()}
-    return flatten({"model": model, "evaluate": settings.evaluate.model_dump(), "generate": run.engine})
-
-
-def _training(run: Run) -> Row:
-    settings = run.settings
-    model = settings.model.model_dump(mode="json", include={"lora_targets", "lora_parameters"})
-    training = flatten({"data": digest(run.problems.train), "model": model})
-    if settings.task == "grpo":
-        training |= flatten({"grpo": settings.grpo.recipe() | run.method})
-        del training["grpo.reward"]  # it is in the arm's name
-    else:
-        training |= flatten({"sft": settings.sft.recipe(), "method": run.method})
-        training["generate.max_tokens"] = settings.generate.max_tokens
-    if settings.task != "train" or "scores" in settings.method.needs:
-        training |= flatten({"model": settings.model.model_dump(include={"cue", "merged_brace"})})
-        training |= {"score.draws": settings.score.draws, "score.perturber": run.perturber}
-    return training

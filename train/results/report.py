@@ -13,7 +13,7 @@ from train.results.findings import Finding, load_findings
 from train.results.records import load_records
 from train.results.sections import sections_of
 from train.results.sections.section import Section
-from train.store import ROWS, Row, locked, read_jsonl, replacing, write_text
+from train.runtime.store import ROWS, Row, locked, read_jsonl, replacing, write_text
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from train.results.comparison import Arm, Cell, Table, variant_of
 from train.results.intervals import Estimate
 from train.results.records import Record
-from train.store import FORMAT, Row, digest
+from train.runtime.store import FORMAT, Row, digest
 
 DETAIL_HEADER = ["method", "seeds", "removed", "accuracy % [95%]", "vs base [95%]", "tokens", "vs base [95%]", "capped"]
 _MISSING = "-"

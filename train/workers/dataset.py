@@ -4,11 +4,11 @@ import random
 from pkgutil import resolve_name
 
 from train.errors import RunError
-from train.loading import context_length, load_chat
 from train.methods import Context, Example, Rewrite
-from train.shards import progress
-from train.store import ROWS, Row, digest, read_jsonl, write_jsonl
-from train.worker import Job
+from train.models.loading import context_length, load_chat
+from train.runtime.shards import progress
+from train.runtime.store import ROWS, Row, digest, read_jsonl, write_jsonl
+from train.runtime.worker import Job
 from tts import ChatFormat, ScoredTrace, split_steps
 from tts.chat import split_response
 from tts.links import count_ungrounded

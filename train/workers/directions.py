@@ -2,11 +2,11 @@
 
 import torch
 
-from train.analysis.steering import DIRECTIONS
-from train.loading import load_chat, load_for_inference
-from train.shards import progress
-from train.store import read_jsonl
-from train.worker import Job
+from train.models.loading import load_chat, load_for_inference
+from train.runtime.shards import progress
+from train.runtime.store import read_jsonl
+from train.runtime.worker import Job
+from train.studies.steering import DIRECTIONS
 from tts.steering import Directions, difference_of_means, step_states
 
 

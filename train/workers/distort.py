@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
-from train.inference import server, transformers_engine
-from train.inference.packing import pack_linear_layers
-from train.inference.request import Request
-from train.loading import load_chat, load_for_inference, stop_ids
+from train.decoding import server, transformers_engine
+from train.decoding.request import Request
+from train.models.loading import load_chat, load_for_inference, stop_ids
+from train.models.packing import pack_linear_layers
+from train.runtime.shards import own_items, record
+from train.runtime.store import Row
+from train.runtime.worker import Job
 from train.settings import Settings
-from train.shards import own_items, record
-from train.store import Row
-from train.worker import Job
 from tts.chat import FINAL_CHANNEL, THINK_CLOSE
 from tts.perturb import needs_distortion
 from tts.tokens import tokenize_response

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from train.loading import load_adapter, load_chat, load_weights
-from train.worker import Job
+from train.models.loading import load_adapter, load_chat, load_weights
+from train.runtime.worker import Job
 
 
 def work(job: Job) -> None:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from train.decoding import transformers_engine, vllm_engine
+from train.decoding.request import Completion, Request
 from train.errors import RunError
-from train.inference import transformers_engine, vllm_engine
-from train.inference.packing import pack_linear_layers
-from train.inference.request import Completion, Request
-from train.loading import context_length, load_chat, load_for_inference, stop_ids
+from train.models.loading import context_length, load_chat, load_for_inference, stop_ids
+from train.models.packing import pack_linear_layers
+from train.runtime.shards import own_items, record
+from train.runtime.store import Row, digest
+from train.runtime.worker import Job
 from train.settings import Sampling
-from train.shards import own_items, record
-from train.store import Row, digest
-from train.worker import Job
 from tts import ChatFormat
 from tts.grade import Verdict, grade
 

@@ -8,12 +8,12 @@ from transformers import TrainerCallback, set_seed
 from trl import GRPOConfig, GRPOTrainer
 
 from train.errors import RunError
-from train.loading import context_length, load_adapter, load_chat, load_weights, scorer_options, stop_ids
+from train.models.loading import context_length, load_adapter, load_chat, load_weights, scorer_options, stop_ids
+from train.objectives.distributed import trainer_options
+from train.objectives.loop import schedule, train_and_save
+from train.objectives.lora import lora_config
+from train.runtime.worker import Job
 from train.settings import Settings
-from train.training.distributed import trainer_options
-from train.training.loop import schedule, train_and_save
-from train.training.lora import lora_config
-from train.worker import Job
 from tts.reward import RolloutReader, TTSReward
 
 

@@ -2,12 +2,12 @@
 
 import random
 
-from train.loading import load_scorer
 from train.methods.tokenskip import compress_text
+from train.models.loading import load_scorer
+from train.runtime.shards import own_items, record
+from train.runtime.store import Row, digest
+from train.runtime.worker import Job
 from train.settings import Settings
-from train.shards import own_items, record
-from train.store import Row, digest
-from train.worker import Job
 from tts import ChatFormat, ScoredTrace
 from tts.chat import split_response
 from tts.mentions import states_answer

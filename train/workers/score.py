@@ -1,9 +1,9 @@
 """Score the steps of each trace."""
 
-from train.loading import load_scorer
-from train.shards import own_items, record
-from train.store import Row
-from train.worker import Job
+from train.models.loading import load_scorer
+from train.runtime.shards import own_items, record
+from train.runtime.store import Row
+from train.runtime.worker import Job
 from tts import ScoredTrace, UnscorableTrace
 from tts.chat import final_answer
 from tts.grade import Verdict, compare

@@ -5,12 +5,12 @@ from typing import Any
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
-from train.loading import load_chat, load_weights
-from train.store import ROWS, Row, read_jsonl
-from train.training.distributed import trainer_options
-from train.training.loop import schedule, train_and_save
-from train.training.lora import lora_config
-from train.worker import Job
+from train.models.loading import load_chat, load_weights
+from train.objectives.distributed import trainer_options
+from train.objectives.loop import schedule, train_and_save
+from train.objectives.lora import lora_config
+from train.runtime.store import ROWS, Row, read_jsonl
+from train.runtime.worker import Job
 
 IGNORED = -100
 

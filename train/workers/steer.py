@@ -4,11 +4,11 @@ import random
 
 import torch
 
-from train.loading import load_scorer
+from train.models.loading import load_scorer
+from train.runtime.shards import own_items, record
+from train.runtime.store import Row, digest
+from train.runtime.worker import Job
 from train.settings import Steer
-from train.shards import own_items, record
-from train.store import Row, digest
-from train.worker import Job
 from tts import ScoredTrace
 from tts.scoring.scorer import Scorer
 from tts.steering import Directions

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from train.loading import context_length, load_chat, load_for_inference
-from train.shards import own_items, record
-from train.store import Row
-from train.worker import Job
+from train.models.loading import context_length, load_chat, load_for_inference
+from train.runtime.shards import own_items, record
+from train.runtime.store import Row
+from train.runtime.worker import Job
 from tts import ChatFormat
 from tts.tokens import tokenize_response
 

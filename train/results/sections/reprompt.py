@@ -9,7 +9,7 @@ from train.results.findings import Finding
 from train.results.intervals import wilson
 from train.results.plot import COLOURS, MARKERS, add_legend, style_axes
 from train.results.sections.section import Grid, Section, share_with_interval
-from train.store import Row
+from train.runtime.store import Row
 
 _CURVES = {"lowest": "lowest TTS removed", "highest": "highest TTS removed", "random": "random steps removed"}
 _CURVES |= {"llmlingua": "LLMLingua-2"}

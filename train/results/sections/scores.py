@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from train.results.findings import Finding
 from train.results.plot import COLOURS, add_legend, style_axes
 from train.results.sections.section import Grid, Section
-from train.store import Row
+from train.runtime.store import Row
 from tts.scored import DECORATIVE
 
 _NOTE = (

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from train.results.findings import Finding
 from train.results.plot import COLOURS, MARKERS, add_legend, style_axes
 from train.results.sections.section import Grid, Section, share_with_interval
-from train.store import Row
+from train.runtime.store import Row
 
 _TESTS = {"engagement": "Engagement", "disengagement": "Disengagement", "self_verification": "Self-verification"}
 _METHODS = {

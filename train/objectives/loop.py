@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, TrainerCallback
 
-from train.shards import progress
-from train.store import write_json, write_jsonl
-from train.training.lora import check_adapter
-from train.worker import Job
+from train.objectives.lora import check_adapter
+from train.runtime.shards import progress
+from train.runtime.store import write_json, write_jsonl
+from train.runtime.worker import Job
 
 _WHOLE = "whole"
 

@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 from pathlib import Path
 
-from train import launch
 from train.errors import RunError
 from train.preflight import Run
+from train.runtime import launch
+from train.runtime.shards import map_rows
+from train.runtime.store import Row, Stage, cached, digest, write_jsonl
 from train.settings import Steer
-from train.shards import map_rows
-from train.store import Row, Stage, cached, digest, write_jsonl
 from tts import ScoredTrace
 from tts.variants import VARIANTS
 

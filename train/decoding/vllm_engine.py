@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from train.decoding.request import Completion, Request
 from train.errors import RunError
-from train.inference.request import Completion, Request
-from train.loading import dtype_name, hub_options
+from train.models.loading import dtype_name, hub_options
 from train.settings import Sampling, Settings
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM has kernels for

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from train import launch
 from train.errors import RunError
+from train.runtime import launch
+from train.runtime.store import ROWS, Row, json_line, read_jsonl, write_jsonl
+from train.runtime.worker import Job
 from train.settings import Settings
-from train.store import ROWS, Row, json_line, read_jsonl, write_jsonl
-from train.worker import Job
 
 
 def map_rows(worker: str, folder: Path, settings: Settings, items: Sequence[Row], arguments: Row) -> list[Row]:

@@ -5,9 +5,9 @@ from pathlib import Path
 from statistics import fmean
 
 from train.errors import RunError
-from train.shards import map_rows
+from train.runtime.shards import map_rows
+from train.runtime.store import Row, Stage, cached, digest
 from train.stages import Stages
-from train.store import Row, Stage, cached, digest
 from train.summaries import tell_responses
 from tts.grade import Verdict
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from train.loading import dtype_name
+from train.models.loading import dtype_name
+from train.runtime.worker import Job
 from train.settings import Launch
-from train.worker import Job
 
 
 def trainer_options(job: Job, batch_size: int, micro_batch_size: int) -> dict[str, Any]:

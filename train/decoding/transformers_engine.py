@@ -10,9 +10,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from train.inference.batch_cache import BatchCache
-from train.inference.request import Completion, Request
-from train.inference.sampling import next_tokens
+from train.decoding.batch_cache import BatchCache
+from train.decoding.request import Completion, Request
+from train.decoding.sampling import next_tokens
 
 _PREFILL_TOKENS = 8192  # bounds the activations of long prompts
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from train.results.intervals import paired_bootstrap
-from train.store import ROWS, Row, Stage, cached, write_jsonl
+from train.runtime.store import ROWS, Row, Stage, cached, write_jsonl
 from tts import ScoredTrace
 from tts.chain import chain_order
 from tts.pruning import ranked

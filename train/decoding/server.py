@@ -9,8 +9,8 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from train.errors import RunError
+from train.runtime.store import Row
 from train.settings import Perturber
-from train.store import Row
 
 _KEPT = "Finished traces are kept, and the same command resumes."
 

@@ -1,4 +1,4 @@
-"""The entry point of each child process: `python -m train.worker SPEC`."""
+"""The entry point of each child process: `python -m train.runtime.worker SPEC`."""
 
 import contextlib
 import json
@@ -12,10 +12,10 @@ from importlib import import_module
 from pathlib import Path
 
 from train.errors import RunError
-from train.identity import first_line
-from train.launch import kill_descendants
+from train.runtime.identity import first_line
+from train.runtime.launch import kill_descendants
+from train.runtime.store import Row
 from train.settings import Settings
-from train.store import Row
 from tts import UnsupportedModel
 
 _MEMORY_REMEDIES = {
@@ -49,7 +49,7 @@ def main() -> None:
         _become_independent(1 if spec["layout"] == "ranks" else settings.launch.gpus_per_model)
     try:
         if settings.model.dtype == "auto" and spec["worker"] not in ("dataset", "distort", "export"):
-            import_module("train.loading").check_auto_dtype(settings)  # not before the GPUs are chosen
+            import_module("train.models.loading").check_auto_dtype(settings)  # not before the GPUs are chosen
         import_module(f"train.workers.{spec['worker']}").work(job)
     except Exception as error:
         message = explain(error, spec["worker"])

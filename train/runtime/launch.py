@@ -14,8 +14,8 @@ from typing import Literal
 import psutil
 
 from train.errors import RunError
+from train.runtime.store import Row
 from train.settings import Launch, Settings
-from train.store import Row
 
 # "one": a single process. "replicas": independent copies of the model. "ranks": one training job.
 Layout = Literal["one", "replicas", "ranks"]
@@ -36,7 +36,7 @@ def run_worker(
     error_file.unlink(missing_ok=True)
     job = {"worker": worker, "layout": layout, "settings": settings.model_dump(mode="json"), "arguments": arguments}
     spec.write_text(json.dumps(job))
-    command = [*_python(settings.launch, layout), "-m", "train.worker", str(spec.resolve())]
+    command = [*_python(settings.launch, layout), "-m", "train.runtime.worker", str(spec.resolve())]
     # The workers watch this pipe: it closes when we die, even by SIGKILL.
     child = subprocess.Popen(command, stdin=subprocess.PIPE, env=_environment(settings.launch, layout))
     try:
@@ -74,7 +74,7 @@ def _local_processes(launch: Launch, layout: Layout) -> int:
 def _python(launch: Launch, layout: Layout) -> list[str]:
     if layout == "one" or launch.strategy == "single":
         return [sys.executable]
-    torchrun = [sys.executable, "-m", "train.torchrun", f"--nproc-per-node={_local_processes(launch, layout)}"]
+    torchrun = [sys.executable, "-m", "train.runtime.torchrun", f"--nproc-per-node={_local_processes(launch, layout)}"]
     torchrun += [f"--nnodes={launch.nodes}", "--rdzv-backend=c10d", f"--rdzv-id={uuid.uuid4().hex}"]
     if launch.nodes == 1:  # port 0 takes a free one, so that two jobs can share a machine
         return [*torchrun, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

@@ -9,9 +9,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from transformers.utils import logging as transformers_logging
 
 from train.errors import RunError
-from train.identity import first_line
+from train.runtime.identity import first_line
+from train.runtime.store import read_json, write_json
 from train.settings import Model, Settings
-from train.store import read_json, write_json
 from tts import ChatFormat
 from tts.scoring.probes import Distort
 from tts.scoring.scorer import Scorer

@@ -6,7 +6,7 @@ from pathlib import Path
 import xxhash
 
 from train.errors import RunError
-from train.store import digest, read_json, write_json
+from train.runtime.store import digest, read_json, write_json
 
 _MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".tiktoken", ".py"}
 _REMEMBER_FROM_BYTES = 64 * 2**20

@@ -1,0 +1,1 @@
+"""The model under study: how it is identified, loaded and made fast."""
