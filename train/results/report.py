@@ -1,6 +1,7 @@
 """Rebuild everything that summarises a folder: results.csv, the tables, the plots and report.html."""
 
 import base64
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,15 @@ class Report:
     sections: list[Section]
 
 
-def write_report(out: Path) -> Report | None:
-    """None if the folder holds nothing to report."""
+def write_results_csv(out: Path) -> None:
+    """Only results.csv, which is quick enough to write after every job."""
+    with locked(out, "report"):
+        if records := load_records(out):
+            write_text(out / "results.csv", tables.as_csv(tables.flat_rows(records)))
+
+
+def write_report(out: Path, against: Sequence[str] = ()) -> Report | None:
+    """None if the folder holds nothing to report. `against` names arms, besides base, to compare every arm with."""
     with locked(out, "report"):
         records, findings = load_records(out), load_findings(out)
         if not records and not findings:
