@@ -29,7 +29,7 @@ def main() -> None:
     interventions = [Intervention(layer, vector) for layer, vector in enumerate(vectors)]
 
     start = time.perf_counter()
-    try_interventions(scorer, context, step, interventions, draft)
+    try_interventions(scorer, context, step, interventions, "19")
     shared = time.perf_counter() - start
 
     ids = torch.tensor([context + step + scorer.cue_ids + draft], device=device)

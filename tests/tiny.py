@@ -92,6 +92,7 @@ _DELTA = {
 }
 FAMILIES = {
     "llama": {},
+    "smollm3": {"no_rope_layer_interval": 2},
     "qwen2": {},
     "qwen3": {"head_dim": 8},
     "qwen3_moe": {"head_dim": 8, "num_experts": 4, **_MOE},

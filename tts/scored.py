@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from statistics import fmean, stdev
 from typing import Any
 
@@ -91,11 +91,12 @@ class ScoredTrace:
     answer_source: str  # "early_exit", "given", or "response" when the early exit closed no brace
     answer_logp: float  # of the target, after the whole reasoning
     prompt_logp: float  # of the target, before any reasoning
+    target_start: str = ""  # the opening brace, where the tokenizer merges it with the answer; `cue` then lacks it
 
     @property
     def target(self) -> str:
         # With the brace, so that 1 is not a prefix of 18.
-        return self.answer + "}"
+        return self.target_start + self.answer + "}"
 
     @property
     def response(self) -> str:
@@ -108,6 +109,6 @@ class ScoredTrace:
     @classmethod
     def from_dict(cls, row: Mapping[str, Any]) -> "ScoredTrace":
         """Read `to_dict`'s output, such as a line of scores.jsonl."""
-        values = {field.name: row[field.name] for field in fields(cls)}
+        values = {field.name: row[field.name] for field in fields(cls) if field.name in row or field.default is MISSING}
         values["steps"] = tuple(Step.from_dict(step) for step in row["steps"])
         return cls(**values)

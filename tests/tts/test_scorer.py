@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import statistics
 
 import pytest
@@ -22,14 +23,16 @@ def logps(scored, draw=0):
 
 def assert_equals_reference(scorer, scored, draw=0, tolerance=1e-4):
     trace = scorer.prepare(scored.question, scored.response)
-    expected = reference_logps(scorer.model, trace, scorer.cue_ids, scorer.target_ids(scored.answer), draw)
+    expected = reference_logps(scorer.model, trace, *scorer.probe_ids(scored.answer), draw)
     torch.testing.assert_close(logps(scored, draw), torch.tensor(expected), atol=tolerance, rtol=0)
 
 
 def greedy_answer(scorer, scored):
-    ids = torch.tensor([scorer.prepare(scored.question, scored.response).intact_ids + scorer.cue_ids])
+    ids = scorer.prepare(scored.question, scored.response).intact_ids + scorer.cue_ids[:-1]
+    ranked = scorer.model(torch.tensor([ids])).logits[0, -1].argsort(descending=True).tolist()
+    ids = torch.tensor([[*ids, next(token for token in ranked if re.match(r"{(?!})", scorer.chat.decode([token])))]])
     generated = scorer.model.generate(ids, max_new_tokens=64, do_sample=False, eos_token_id=scorer.chat.end_token_id)
-    return until_closing_brace(scorer.chat.decode(generated[0, ids.shape[1] :]))
+    return until_closing_brace(scorer.chat.decode(generated[0, ids.shape[1] - 1 :])[1:])
 
 
 def test_only_tested_families_skip_the_check():

@@ -89,14 +89,14 @@ def test_the_reused_context_gives_the_answers_of_a_pass_for_each(family, raw_ans
     for intervention in interventions:
         with steer(scorer.model, intervention.vector, intervention.layer, STEP_TOKENS):
             expected.append(plain_answer(scorer))
-    assert [outcome.answer for outcome in try_interventions(scorer, CONTEXT, STEP, interventions, [5])] == expected
+    assert [outcome.answer for outcome in try_interventions(scorer, CONTEXT, STEP, interventions, "5")] == expected
     assert len(set(expected)) > 1
 
 
 @pytest.mark.parametrize("scale", [0, 1, 100])
 def test_attention_scaling_and_shares_equal_eager_attention(scale, raw_answers):
     scorer = Scorer(tiny_model(), tiny_tokenizer())
-    [outcome] = try_interventions(scorer, CONTEXT, STEP, [Intervention(0, attention_scale=scale)], [])
+    [outcome] = try_interventions(scorer, CONTEXT, STEP, [Intervention(0, attention_scale=scale)], None)
     shares = {}
 
     def scaled(module, query, key, value, mask, **options):

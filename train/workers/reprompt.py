@@ -12,7 +12,6 @@ from tts import ChatFormat, ScoredTrace
 from tts.chat import split_response
 from tts.mentions import states_answer
 from tts.pruning import lowest, remove_steps
-from tts.scoring.early_exit import early_exit_answers
 from tts.scoring.prefix_tree import ROOT
 from tts.scoring.scorer import Scorer
 from tts.steering.cases import is_right
@@ -50,8 +49,8 @@ def _outcomes(settings: Settings, scorer: Scorer, item: Row) -> list[Row]:
     chat, gold, scored = scorer.chat, item["gold"], ScoredTrace.from_dict(item["scores"])
     versions = pruned_versions(settings, chat, scored, gold)
     runner, prompt = scorer.new_runner(), scorer.prepare(item["question"], item["response"]).prompt_ids
-    ends = [runner.tree.extend(ROOT, prompt + chat.encode(text) + scorer.cue_ids) for text in versions.values()]
-    answers = early_exit_answers(runner, chat, ends, [scorer.target_ids(gold)] * len(ends))
+    tips = [runner.tree.extend(ROOT, prompt + chat.encode(text)) for text in versions.values()]
+    answers = scorer.early_exits(runner, tips, [gold] * len(tips))
     results = [
         (*key, text, is_right(answer, gold)) for (key, text), answer in zip(versions.items(), answers, strict=True)
     ]

@@ -54,7 +54,7 @@ def run_case(scorer: Scorer, vectors: dict[str, torch.Tensor], steer: Steer, cas
     }
     trials |= {("attention", layer): Intervention(layer, attention_scale=scale) for layer in layers}
     interventions = [Intervention(), *trials.values()]
-    unsteered, *outcomes = try_interventions(scorer, case.context, case.step, interventions, scorer.target_ids(gold))
+    unsteered, *outcomes = try_interventions(scorer, case.context, case.step, interventions, gold)
     was_right = is_right(unsteered.answer, gold)
     if was_right != (case.test == ENGAGEMENT):
         return None

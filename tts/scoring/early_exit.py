@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tts.answers import until_closing_brace
-from tts.chat import ChatFormat
+from tts.scoring.cue import Cue
 from tts.scoring.runner import TreeRunner
 
 MAX_ANSWER_TOKENS = 64
@@ -12,45 +12,58 @@ MAX_ANSWER_TOKENS = 64
 
 @dataclass
 class _Decoding:
-    node: int
-    guess: list[int]  # tokens to run below `node`, of which the greedy ones are accepted
+    node: int  # whose prediction comes next
+    opener: int | None = None  # the token chosen for the cue's brace
     tokens: list[int] = field(default_factory=list)
     answer: str | None = None
     finished: bool = False
 
 
 def early_exit_answers(
-    runner: TreeRunner, chat: ChatFormat, ends: Sequence[int], drafts: Sequence[list[int]]
+    runner: TreeRunner, cue: Cue, tips: Sequence[int], drafts: Sequence[str | None]
 ) -> list[str | None]:
-    """The greedy continuation of each node in `ends`, which have not run yet, up to the matching brace.
+    """The greedy answer when `cue` follows each node in `tips`; None if its brace never closes.
 
-    It is None if that brace never closes. A draft is verified in the context's own pass,
-    so decoding starts only where the model departs from it.
+    The brace is the likeliest token that begins with it. A draft is a likely answer: it is verified in the
+    context's own pass, so decoding starts only where the model departs from it.
     """
-    rows = [_Decoding(end, draft[:MAX_ANSWER_TOKENS]) for end, draft in zip(ends, drafts, strict=True)]
-    paths = [(row, runner.tree.path(row.node, row.guess)) for row in rows]
-    while paths:
-        nodes = [node for _, path in paths for node in path]
-        runner.pinned.update(nodes)
-        predictions = runner.run([(node, ()) for node in nodes])
-        for row, path in paths:
-            _accept(row, chat, [(node, predictions[node, ()].greedy) for node in path])
-        paths = [
-            (row, runner.tree.path(row.node, row.tokens[-1:], reuse_from=runner.done)[1:])
-            for row in rows
-            if not row.finished
-        ]
-    runner.pinned.clear()
+    tree, openers, pinned = runner.tree, tuple(cue.openers), set(runner.pinned)
+    rows, nodes = [], []
+    for tip, draft in zip(tips, drafts, strict=True):
+        *_, fork, brace = tree.path(tip, cue.ids, reuse_from=runner.done)
+        rows.append(_Decoding(fork) if len(openers) > 1 else _Decoding(brace, cue.ids[-1]))
+        nodes.append(brace)
+        if draft:
+            before, target = cue.probe_ids(draft)
+            drafted = tree.path(tip, before + target[:MAX_ANSWER_TOKENS], reuse_from=runner.done)
+            nodes += drafted[len(cue.ids) :]
+    reads = [(row.node, openers) for row in rows if row.opener is None] + [(node, ()) for node in nodes]
+    while reads:
+        runner.pinned.update(node for node, _ in reads)
+        predictions = runner.run(reads)
+        reads, ran = [], runner.done
+        for row in rows:
+            while not row.finished:
+                read = (row.node, openers if row.opener is None else ())
+                if read not in predictions:
+                    break
+                token = predictions[read].greedy
+                _accept(row, cue, token)
+                if not row.finished:
+                    child = tree.child(row.node, token)
+                    if child is None or (child, ()) not in predictions:
+                        child = tree.path(row.node, [token], reuse_from=ran)[-1]
+                        reads.append((child, ()))
+                    row.node = child
+    runner.pinned = pinned
     return [row.answer for row in rows]
 
 
-def _accept(row: _Decoding, chat: ChatFormat, greedy: list[tuple[int, int]]) -> None:
-    guess, row.guess = row.guess, []
-    for (node, token), guessed in zip(greedy, [*guess, None], strict=True):
-        row.node = node
+def _accept(row: _Decoding, cue: Cue, token: int) -> None:
+    if row.opener is None:
+        row.opener = token
+    else:
         row.tokens.append(token)
-        inside = until_closing_brace(chat.decode(row.tokens))
-        row.answer = inside if inside and inside.strip() else None
-        row.finished = inside is not None or token == chat.end_token_id or len(row.tokens) == MAX_ANSWER_TOKENS
-        if row.finished or token != guessed:
-            return
+    inside = until_closing_brace(cue.openers[row.opener] + cue.chat.decode(row.tokens))
+    row.answer = inside if inside and inside.strip() else None
+    row.finished = inside is not None or token == cue.chat.end_token_id or len(row.tokens) == MAX_ANSWER_TOKENS

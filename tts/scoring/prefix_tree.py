@@ -1,6 +1,6 @@
 """A prefix tree of tokens, and the rule that says which of its nodes attend to which."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,21 +9,25 @@ ROOT = -1
 
 
 class PrefixTree:
-    """Token sequences with their common prefixes stored once. Nodes are numbered, and run, as they are added."""
+    """Token sequences with their common prefixes stored once. Nodes are numbered, and run, as they are added.
 
-    def __init__(self) -> None:
-        self.tokens: list[int] = []
-        self.parents: list[int] = []
-        self.depths: list[int] = []
+    The `stem` is shared only by sequences that begin with all of it, so nothing forks inside it.
+    """
+
+    def __init__(self, stem: Sequence[int] = ()) -> None:
+        self.stem, self.tokens = list(stem), list(stem)
+        self.parents = list(range(ROOT, len(stem) - 1))
+        self.depths = list(range(len(stem)))
         self._children: dict[tuple[int, int], int] = {}
 
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def path(self, node: int, tokens: Iterable[int], reuse_from: int = 0) -> list[int]:
+    def path(self, node: int, tokens: Sequence[int], reuse_from: int = 0) -> list[int]:
         """Add `tokens` below `node`, sharing nodes numbered `reuse_from` and up. Returns `node` and theirs."""
-        nodes = [node]
-        for token in tokens:
+        nodes = self._along_stem(tokens) if node == ROOT and not reuse_from else [node]
+        node = nodes[-1]
+        for token in tokens[len(nodes) - 1 :]:
             child = self._children.get((node, token), ROOT)
             if child < reuse_from:
                 child = self._children[node, token] = len(self.tokens)
@@ -34,10 +38,28 @@ class PrefixTree:
             nodes.append(node)
         return nodes
 
-    def extend(self, node: int, tokens: Iterable[int]) -> int:
+    def extend(self, node: int, tokens: Sequence[int]) -> int:
+        """Add `tokens` below `node`, and return the last node."""
         return self.path(node, tokens)[-1]
 
+    def child(self, node: int, token: int) -> int | None:
+        """The newest node for `token` below `node`."""
+        return self._children.get((node, token))
+
+    def find(self, tokens: Sequence[int]) -> list[int]:
+        """ROOT and the nodes of `tokens`, as far as the tree holds them."""
+        nodes = self._along_stem(tokens)
+        for token in tokens[len(nodes) - 1 :]:
+            if (child := self.child(nodes[-1], token)) is None:
+                break
+            nodes.append(child)
+        return nodes
+
+    def _along_stem(self, tokens: Sequence[int]) -> list[int]:
+        return list(range(ROOT, len(self.stem))) if list(tokens[: len(self.stem)]) == self.stem else [ROOT]
+
     def spans(self) -> "Spans":
+        """Every node's place in the tree, from which masks follow."""
         sizes = [1] * (len(self) + 1)  # the last entry is ROOT's
         for node in reversed(range(len(self))):
             sizes[self.parents[node]] += sizes[node]

@@ -4,6 +4,7 @@ They ignore masks, so each one walks the tree's unbranched runs and forks its st
 Every other layer still sees the whole pass at once.
 """
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -32,6 +33,7 @@ class Batch:
 
 
 def recurrent_layers(model: torch.nn.Module) -> list[Any]:
+    """The model's Mamba and delta-rule mixers."""
     return [module for module in model.modules() if "conv1d" in module._modules and hasattr(module, "layer_idx")]
 
 
@@ -40,6 +42,16 @@ class ForkedStates:
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._states: dict[Any, dict[int, State]] = {layer: {} for layer in recurrent_layers(model)}
+
+    def fork(self) -> "ForkedStates":
+        """The same states, for another tree to continue."""
+        forked = copy.copy(self)
+        forked._states = {layer: dict(states) for layer, states in self._states.items()}
+        return forked
+
+    def can_continue(self, node: int) -> bool:
+        """Whether every recurrent layer, if there is any, has its state at `node`."""
+        return all(node in states for states in self._states.values())
 
     @contextmanager
     def walking(self, tree: PrefixTree, nodes: range, pinned: Collection[int]) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Run each node of a prefix tree through a model once, in passes of bounded size."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,7 +11,7 @@ import torch
 from transformers import DynamicCache
 
 from tts.scoring.attention import KernelFactory, PassLayout, tree_attention
-from tts.scoring.prefix_tree import PrefixTree, Spans
+from tts.scoring.prefix_tree import ROOT, PrefixTree, Spans
 from tts.scoring.recurrent import ForkedStates
 
 Read = tuple[int, tuple[int, ...]]  # a node, and the next tokens whose summed probability is wanted there
@@ -21,8 +22,10 @@ _SOFTMAX_ROWS = 256  # bounds the float32 copy of the logits
 
 @dataclass(frozen=True)
 class Prediction:
-    logp: float
-    greedy: int
+    """What follows a node."""
+
+    logp: float  # of the read's tokens together
+    greedy: int  # the likeliest of them, or of the vocabulary if the read names none
 
 
 class TreeRunner:
@@ -40,16 +43,54 @@ class TreeRunner:
         self._cached = torch.empty(0, dtype=torch.long)
         self._states = ForkedStates(model)
 
+    def logps(self, pairs: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[list[float]]:
+        """For each (context ids, target ids), the teacher-forced log-probability of each token of the target.
+
+        Contexts are whole, from the prompt's first token. What the pairs share runs once, and what is still held
+        from earlier calls does not run again: the stem and, without recurrent layers, the last pass and its contexts.
+        """
+        if not all(context for context, _ in pairs):
+            raise ValueError("a target needs at least one token of context")
+        held = self._continuable()
+        # The context's last token predicts the target's first, so it has to run now.
+        found = [self.tree.find(context[:-1]) for context, _ in pairs]
+        reads = []
+        for (context, target), nodes in zip(pairs, found, strict=True):
+            known = max(index for index, node in enumerate(nodes) if node in held)
+            path = self.tree.path(nodes[known], [*context[known:], *target[:-1]], reuse_from=self.done)
+            reads.append([(node, (token,)) for node, token in zip(path[len(context) - known :], target, strict=False)])
+        predictions = self.run([read for own in reads for read in own])
+        return [[predictions[read].logp for read in own] for own in reads]
+
+    def primed(self, stem: Sequence[int]) -> "TreeRunner":
+        """A new runner that has run `stem`, and holds it for every sequence that begins with it."""
+        runner = TreeRunner(self._model, self._kernels, self._pass_tokens)
+        runner.tree = PrefixTree(stem)
+        runner.run([])
+        return runner
+
+    def fork(self, around_pass: AroundPass | None = None) -> "TreeRunner":
+        """A runner that goes on from here by itself. Keys and states are shared, since no pass writes into them."""
+        forked = copy.copy(self)
+        forked.tree, forked.pinned, forked._states = copy.deepcopy(self.tree), set(self.pinned), self._states.fork()
+        forked._cache = copy.copy(self._cache)
+        forked._cache.layers = [copy.copy(layer) for layer in self._cache.layers]
+        forked._around_pass = around_pass or nullcontext
+        return forked
+
     def run(self, reads: Sequence[Read]) -> dict[Read, Prediction]:
         """Run the nodes added since the last call. Each read must be at one of them."""
-        spans, last_uses = self.tree.spans(), self.tree.last_uses(self.pinned)
         first, count = self.done, len(self.tree) - self.done
+        if any(node < first for node, _ in reads):
+            raise ValueError("a node can be read only in the call that runs it")
         if not count:
             return {}
+        if not {parent for parent in self.tree.parents[first:] if parent < first} <= self._continuable():
+            raise ValueError("a node that has run must be pinned beforehand to get children later")
+        spans, last_uses = self.tree.spans(), self.tree.last_uses(self._kept())
         size = -(-count // -(-count // self._pass_tokens))  # equal passes, with no small one left over
         reads_by_pass = defaultdict(list)
         for read in dict.fromkeys(reads):
-            assert read[0] >= first
             reads_by_pass[(read[0] - first) // size].append(read)
         predictions: dict[Read, Prediction] = {}
         with inference(self._model):
@@ -60,6 +101,12 @@ class TreeRunner:
         self.done = len(self.tree)
         return predictions
 
+    def _kept(self) -> set[int]:
+        return self.pinned | {len(self.tree.stem) - 1} if self.tree.stem else self.pinned
+
+    def _continuable(self) -> set[int]:
+        return {ROOT, *filter(self._states.can_continue, self._cached.tolist())}
+
     def _run_pass(self, nodes: range, spans: Spans, reads: list[Read]) -> dict[Read, Prediction]:
         self._cached = torch.cat([self._cached, torch.arange(nodes.start, nodes.stop)])
         queries = spans[nodes.start : nodes.stop]
@@ -69,7 +116,7 @@ class TreeRunner:
         layout = PassLayout(self._cached[-len(nodes) :], self._cached, queries, spans[self._cached], self._kernels)
         with (
             tree_attention(self._model, layout),
-            self._states.walking(self.tree, nodes, self.pinned),
+            self._states.walking(self.tree, nodes, self._kept()),
             self._around_pass(layout),
         ):
             logits = self._model(
@@ -113,7 +160,6 @@ def _read(logits: torch.Tensor, rows: dict[int, int], reads: list[Read]) -> dict
     normalizers = torch.cat([chunk.float().logsumexp(dim=-1) for chunk in logits.split(_SOFTMAX_ROWS)])
     if not normalizers.isfinite().all():
         raise FloatingPointError("the model gave logits that are not finite; try bfloat16 or float32")
-    greedy = logits.argmax(dim=-1).tolist()
     nodes_by_tokens = defaultdict(list)
     for node, tokens in reads:
         nodes_by_tokens[tokens].append(node)
@@ -122,6 +168,7 @@ def _read(logits: torch.Tensor, rows: dict[int, int], reads: list[Read]) -> dict
         index = torch.tensor([rows[node] for node in nodes], device=logits.device)
         chosen = logits[index[:, None], torch.tensor(tokens, dtype=torch.long, device=logits.device)]
         logps = (chosen.float().logsumexp(dim=-1) - normalizers[index]).tolist()
-        for node, logp in zip(nodes, logps, strict=True):
-            predictions[node, tokens] = Prediction(logp, greedy[rows[node]])
+        greedy = [tokens[i] for i in chosen.argmax(dim=-1).tolist()] if tokens else logits[index].argmax(-1).tolist()
+        for node, logp, token in zip(nodes, logps, greedy, strict=True):
+            predictions[node, tokens] = Prediction(logp, token)
     return predictions

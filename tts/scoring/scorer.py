@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from tts.chat import ChatFormat
 from tts.errors import UnscorableTrace
 from tts.scored import Draw, ScoredTrace, Step
+from tts.scoring.cue import Cue
 from tts.scoring.early_exit import MAX_ANSWER_TOKENS, early_exit_answers
 from tts.scoring.plan import ProbePlan
 from tts.scoring.prefix_tree import ROOT
 from tts.scoring.probes import Distort, Trace, prepare_trace
 from tts.scoring.recurrent import recurrent_layers
 from tts.scoring.runner import AroundPass, TreeRunner
+from tts.scoring.shared_prompt import SharedPrompt
 from tts.scoring.support import choose_kernels, context_limit
-from tts.tokens import encode_in_context
 
 DEFAULT_CUE = "\nThe final result is \\boxed{"
 MAX_STEPS = 10_000
@@ -32,7 +32,7 @@ class Scorer:
 
     Args:
         chat: how a question becomes a prompt; by default the tokenizer's template around the bare question.
-        cue: what makes the model answer early. It ends with an opening brace.
+        cue: what makes the model answer early. It ends with an opening brace, which is tokenised with the answer.
         seed: seeds the perturbations, together with the trace and the step's index.
         draws: how many perturbations of each step are averaged.
         merged_brace: also count tokens that merge the closing brace with what follows it, such as `}.`.
@@ -58,16 +58,16 @@ class Scorer:
         pass_tokens: int | None = None,
         attention: str = "auto",
     ) -> None:
-        if not cue.endswith("{"):
-            raise ValueError(f"the cue must end with an opening brace; got {cue!r}")
         if draws < 1 or (pass_tokens is not None and pass_tokens < 1):
             raise ValueError("draws and pass_tokens must be at least 1")
         self.model, self.chat = model, chat or ChatFormat(tokenizer)
         self.cue, self.seed, self.draws, self.merged_brace = cue, seed, draws, merged_brace
         self.pass_tokens = pass_tokens or (8192 if model.device.type == "cuda" else 2048)
         self._distort = distort
-        self.cue_ids = self.chat.encode(cue)
-        self._kernels = choose_kernels(model, attention, self.pass_tokens)
+        self._cue = Cue(self.chat, cue)
+        self.cue_ids = self._cue.ids
+        kernels = choose_kernels(model, attention, self.pass_tokens)
+        self._shared_prompt = SharedPrompt(model, self.chat, kernels, self.pass_tokens)
 
     def score(self, question: str, response: str, answer: str | None = None) -> ScoredTrace:
         """Score each step's effect on the model's own early-exit answer, or on `answer` if one is given.
@@ -89,7 +89,7 @@ class Scorer:
         for index, (question, response) in enumerate(traces):
             trace = self.prepare(question, response)
             request = _Request(trace, None if answers is None or answers[index] is None else str(answers[index]))
-            refusal, length = self._refusal(request), trace.longest_context
+            refusal, length = self._refusal(request), trace.longest_context - len(self._shared_prompt.ids)
             if group and (refusal or tokens + length > self.pass_tokens):
                 yield from self._score_group(group)
                 group, tokens = [], 0
@@ -98,18 +98,31 @@ class Scorer:
             else:
                 group.append(request)
                 tokens += length
-        yield from self._score_group(group)
+        if group:
+            yield from self._score_group(group)
 
     def prepare(self, question: str, response: str) -> Trace:
         """The tokens of a trace's steps and of their perturbations."""
         return prepare_trace(self.chat, question, response, self.seed, self.draws, self._distort)
 
     def new_runner(self, around_pass: AroundPass | None = None) -> TreeRunner:
-        """An empty prefix tree on this model, for other experiments that share contexts."""
-        return TreeRunner(self.model, self._kernels, self.pass_tokens, around_pass)
+        """A prefix tree on this model, for other experiments that share contexts; its `logps` takes plain token ids.
+
+        A long start that all prompts share has already run in it. It is valid until the model changes.
+        """
+        return self._shared_prompt.new_runner(around_pass)
+
+    def probe_ids(self, answer: str) -> tuple[list[int], list[int]]:
+        """(cue ids, target ids) as `answer` is measured. A brace that merges with the answer is in the target."""
+        return self._cue.probe_ids(answer)
 
     def target_ids(self, answer: str) -> list[int]:
-        return encode_in_context(self.chat, [self.cue, answer + "}"])[1]
+        """The answer and its closing brace after all of `cue_ids`. Scores use `probe_ids`."""
+        return self._cue.after_bare_brace(answer)
+
+    def early_exits(self, runner: TreeRunner, tips: Sequence[int], drafts: Sequence[str | None]) -> list[str | None]:
+        """The greedy answer when the cue follows each node in `tips`, or None. A draft is a likely answer."""
+        return early_exit_answers(runner, self._cue, tips, drafts)
 
     def _refusal(self, request: _Request) -> UnscorableTrace | None:
         trace, limit = request.trace, context_limit(self.model)
@@ -130,7 +143,7 @@ class Scorer:
             # Running the trunk again is cheaper than holding every layer's state at each of its steps.
             runner = self.new_runner()
         plans = [
-            ProbePlan(runner, request.trace, self.cue_ids, self._target(answer)) if answer else None
+            ProbePlan(runner, request.trace, *self._probe(answer)) if answer else None
             for request, (answer, _) in zip(group, answers, strict=True)
         ]
         predictions = runner.run([read for plan in plans if plan for reads in plan.reads.values() for read in reads])
@@ -146,9 +159,8 @@ class Scorer:
     def _answers(self, runner: TreeRunner, group: list[_Request]) -> list[tuple[str | None, str]]:
         """y* and its source, for each request."""
         unknown = [request.trace for request in group if request.given_answer is None]
-        ends = [runner.tree.extend(ROOT, trace.intact_ids + self.cue_ids) for trace in unknown]
-        drafts = [self.target_ids(trace.own_answer) if trace.own_answer else [] for trace in unknown]
-        decoded = iter(early_exit_answers(runner, self.chat, ends, drafts))
+        tips = [runner.tree.extend(ROOT, trace.intact_ids) for trace in unknown]
+        decoded = iter(self.early_exits(runner, tips, [trace.own_answer for trace in unknown]))
         answers: list[tuple[str | None, str]] = []
         for request in group:
             if request.given_answer is not None:
@@ -159,19 +171,11 @@ class Scorer:
                 answers.append((request.trace.own_answer, "response"))
         return answers
 
-    def _target(self, answer: str) -> list[tuple[int, ...]]:
-        """For each position of the target, the tokens that count there. The first is the target's own."""
-        *body, last = self.target_ids(answer)
-        merged: list[int] = []
-        if self.merged_brace:
-            text = self.chat.decode([last])
-            merged = [token for token, other in self._brace_tokens if token != last and other.startswith(text)]
-        return [*((token,) for token in body), (last, *merged)]
-
-    @cached_property
-    def _brace_tokens(self) -> list[tuple[int, str]]:
-        vocabulary = self.chat.tokenizer.get_vocab()
-        return sorted((token, self.chat.decode([token])) for piece, token in vocabulary.items() if "}" in piece)
+    def _probe(self, answer: str) -> tuple[list[int], list[tuple[int, ...]]]:
+        """The cue, and for each position of the target the tokens that count there. The first is the target's own."""
+        cue, (*body, last) = self.probe_ids(answer)
+        merged = self._cue.closers(last) if self.merged_brace else []
+        return cue, [*((token,) for token in body), (last, *merged)]
 
     def _assemble(
         self, trace: Trace, answer: str, source: str, plan: ProbePlan, logps: dict[int, float]
@@ -183,15 +187,17 @@ class Scorer:
                 a, b, c, d = (logps[tip] for tip in tips[index])
                 draws.append(Draw(perturbation.texts[index], (a, b, c, d)))
             steps.append(Step(text, len(ids), tuple(draws)))
+        cue, target_start = self._cue.split(answer)
         return ScoredTrace(
             question=trace.question,
             prompt=trace.prompt,
             head=trace.response.head,
             steps=tuple(steps),
             final=trace.response.final,
-            cue=self.cue,
+            cue=cue,
             answer=answer,
             answer_source=source,
             answer_logp=logps[plan.whole],
             prompt_logp=logps[plan.start],
+            target_start=target_start,
         )

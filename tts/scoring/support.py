@@ -19,6 +19,7 @@ from tts.scoring.runner import TreeRunner
 TESTED_MODEL_TYPES = frozenset(
     {
         "llama",
+        "smollm3",
         "qwen2",
         "qwen3",
         "qwen3_moe",
@@ -92,7 +93,8 @@ def _check_against_reference(model: Any, kernels: KernelFactory, pass_tokens: in
         raise UnsupportedModel(f"{refusal}: it fails on a packed tree ({type(error).__name__}: {error})") from error
     errors = (torch.tensor([predictions[read].logp for read in reads]) - torch.cat(expected)).abs()
     # In half precision single tokens are off by tenths even between two plain passes, so judge the mean.
-    exact = model.dtype in (torch.float32, torch.float64)
+    quantised = any(not weight.numel() for weight in model.parameters())  # int8 empties the weights that it packs
+    exact = model.dtype in (torch.float32, torch.float64) and not quantised
     difference, tolerance = (errors.max(), 1e-3) if exact else (errors.mean(), 0.1)
     if not difference <= tolerance:
         raise UnsupportedModel(f"{refusal}: a packed tree differs from plain passes by {difference:.2g} nats")

@@ -5,7 +5,6 @@ from itertools import groupby
 
 from tts.grade import Verdict, compare
 from tts.scored import ScoredTrace
-from tts.scoring.early_exit import early_exit_answers
 from tts.scoring.prefix_tree import ROOT
 from tts.scoring.probes import Trace
 from tts.scoring.scorer import Scorer
@@ -45,8 +44,7 @@ def find_cases(scorer: Scorer, scored: ScoredTrace, gold: str) -> list[Case]:
     checks = [_check_case(trace, span) for span in _decorative_checks(scored)]
     tips = [tree.extend(intact[index], step) for index in changed for step in ([], perturbation.step_ids[index])]
     tips += [tree.extend(ROOT, case.context + case.step) for case in checks]
-    ends = [tree.extend(tip, scorer.cue_ids) for tip in tips]
-    answers = early_exit_answers(runner, scorer.chat, ends, [scorer.target_ids(gold)] * len(ends))
+    answers = scorer.early_exits(runner, tips, [gold] * len(tips))
     right = (is_right(answer, gold) for answer in answers)
     cases = []
     for index in changed:

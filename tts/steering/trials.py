@@ -13,7 +13,6 @@ from functools import partial
 import torch
 
 from tts.scoring.attention import NO_WINDOW, AttentionWeights, PassLayout
-from tts.scoring.early_exit import early_exit_answers
 from tts.scoring.prefix_tree import ROOT, visible
 from tts.scoring.scorer import Scorer
 from tts.steering.residual import rewriting
@@ -44,7 +43,7 @@ class _Branch:
 
 
 def try_interventions(
-    scorer: Scorer, context: list[int], step: list[int], interventions: Sequence[Intervention], draft: list[int]
+    scorer: Scorer, context: list[int], step: list[int], interventions: Sequence[Intervention], draft: str | None
 ) -> list[Outcome]:
     """The greedy early-exit answer after `context` and `step` under each intervention. `draft` is a likely one."""
     branches: list[_Branch] = []
@@ -54,10 +53,8 @@ def try_interventions(
     for intervention in interventions:
         nodes = tree.path(fork, step + scorer.cue_ids, reuse_from=len(tree))[1:]
         branches.append(_Branch(intervention, range(nodes[0], nodes[0] + len(step)), nodes[-1], Outcome()))
-    ends = [branch.cue_end for branch in branches]
-    for branch, answer in zip(
-        branches, early_exit_answers(runner, scorer.chat, ends, [draft] * len(ends)), strict=True
-    ):
+    tips = [branch.step[-1] for branch in branches]
+    for branch, answer in zip(branches, scorer.early_exits(runner, tips, [draft] * len(tips)), strict=True):
         branch.outcome.answer = answer
     return [branch.outcome for branch in branches]
 
