@@ -5,7 +5,8 @@ from enum import StrEnum
 from fractions import Fraction
 
 from tts.answers import last_box
-from tts.chat import final_answer
+from tts.markers import GivenMarkers
+from tts.responses import final_answer
 from tts.symbolic import symbolically_equal
 
 MAX_ANSWER_CHARS = 1000  # longer answers are compared as text only
@@ -28,13 +29,13 @@ class Verdict(StrEnum):
     TIMEOUT = "timeout"
 
 
-def is_correct(response: str, gold: str | float) -> bool:
+def is_correct(response: str, gold: str | float, markers: GivenMarkers = None) -> bool:
     """Whether the final answer of `response` equals `gold`. Bounded in time, and safe in any thread."""
-    return grade(response, gold) is Verdict.CORRECT
+    return grade(response, gold, markers) is Verdict.CORRECT
 
 
-def grade(response: str, gold: str | float) -> Verdict:
-    answer = final_answer(response)
+def grade(response: str, gold: str | float, markers: GivenMarkers = None) -> Verdict:
+    answer = final_answer(response, markers)
     return Verdict.NO_ANSWER if answer is None else compare(answer, gold_answer(gold))
 
 

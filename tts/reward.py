@@ -1,6 +1,5 @@
 """TTS as a reward for TRL's GRPOTrainer. docs/reward.md explains the formula and what it cannot prevent."""
 
-import re
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,19 +8,19 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from tts.chat import THINK_OPEN, ChatFormat, Parts, final_answer, join_response
+from tts.chat import ChatFormat
 from tts.errors import UnsupportedModel
 from tts.grade import is_correct
 from tts.links import read_terms
+from tts.markers import GivenMarkers, find_markers
 from tts.mentions import numbers_in, states_answer
+from tts.responses import Parts, final_answer, join_response
 from tts.scored import ScoredTrace
 from tts.scoring.scorer import Scorer
 
 NO_CREDIT, FULL_CREDIT = 0.05, 0.25  # TTS; filler moves the answer's probability by a few hundredths
 CREDITED_TOKENS = 12  # the most that one step earns, so that stretching a step that matters gains nothing
 RUN_ON_TOKENS = 32  # beyond this a step's credit shrinks, so that merging steps loses
-
-_OPEN_BLOCK = re.compile(rf"{THINK_OPEN}\s*\Z")
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,11 @@ class Rollout:
 class RolloutReader:
     """Reads the arguments that GRPOTrainer gives a reward, for chat and plain prompts alike."""
 
-    def __init__(self, model: Any, tokenizer: Any, template_kwargs: Mapping[str, Any] | None = None) -> None:
-        self._chat = ChatFormat(tokenizer, template_kwargs=template_kwargs or {})
+    def __init__(
+        self, model: Any, tokenizer: Any, template_kwargs: Mapping[str, Any] | None = None, markers: GivenMarkers = None
+    ) -> None:
+        self._chat = ChatFormat(tokenizer, template_kwargs=template_kwargs or {}, markers=markers)
+        self.markers = self._chat.own_markers
         declared = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
         self._stop_ids = {self._chat.end_token_id, tokenizer.eos_token_id}
         self._stop_ids.update(declared if isinstance(declared, list) else [declared])
@@ -60,10 +62,12 @@ class RolloutReader:
         # From the ids where there are any: TRL's text lacks think tags that are special tokens.
         text = _text(completion) if ids is None else self._chat.decode(ids[:-1] if finished else ids)
         prompt = prompt if isinstance(prompt, str) else self._chat.render(list(prompt))
-        if opening := _OPEN_BLOCK.search(prompt):
-            prompt = prompt[: opening.start()]
-            text = text if text.lstrip().startswith(THINK_OPEN) else opening[0] + text
-        return Rollout(prompt, text, len(self._chat.encode(text)), finished, finished and is_correct(text, gold))
+        markers = find_markers(prompt.rstrip().rpartition("\n")[2], self.markers)
+        if markers and prompt.rstrip().endswith(markers.open):
+            prompt, tag, space = prompt.rpartition(markers.open)
+            text = text if text.lstrip().startswith(tag) else tag + space + text
+        correct = finished and is_correct(text, gold, self.markers)
+        return Rollout(prompt, text, len(self._chat.encode(text)), finished, correct)
 
 
 class _Verbatim(ChatFormat):
@@ -85,6 +89,7 @@ class TTSReward:
         model: the model given to the trainer, before or after PEFT wraps it; or any other model to score with.
         use_adapter: False scores with the frozen base, by switching the model's PEFT adapter off meanwhile.
         template_kwargs: GRPOConfig's `chat_template_kwargs`, if it has any.
+        markers: the text that opens and closes the reasoning, where the template does not show it.
         scorer_options: for `Scorer`, such as `cue` or `pass_tokens`.
     """
 
@@ -95,13 +100,15 @@ class TTSReward:
         *,
         use_adapter: bool = True,
         template_kwargs: Mapping[str, Any] | None = None,
+        markers: GivenMarkers = None,
         **scorer_options: Any,
     ) -> None:
         _refuse_partitioned(model)
         self.__name__ = "tts"  # its name in TRL's logs
         self._model, self._use_adapter = model, use_adapter
-        self._reader = RolloutReader(model, tokenizer, template_kwargs)
-        self._options = {"tokenizer": tokenizer, "chat": _Verbatim(tokenizer), "merged_brace": True} | scorer_options
+        self._reader = RolloutReader(model, tokenizer, template_kwargs, markers)
+        chat = _Verbatim(tokenizer, markers=self._reader.markers)
+        self._options = {"tokenizer": tokenizer, "chat": chat, "merged_brace": True} | scorer_options
         self._scorer: Scorer | None = None
 
     def __call__(
@@ -134,7 +141,7 @@ class TTSReward:
         with nullcontext() if self._use_adapter else _without_adapter(self._model):
             # Not before now: the trainer moves the model to its device after the reward is made.
             self._scorer = self._scorer or Scorer(self._model, **self._options)
-            answers = [final_answer(rollout.response) for rollout in rollouts]
+            answers = [final_answer(rollout.response, self._reader.markers) for rollout in rollouts]
             results = self._scorer.score_many([(rollout.prompt, rollout.response) for rollout in rollouts], answers)
             return {r: scored for r, scored in zip(rollouts, results, strict=True) if isinstance(scored, ScoredTrace)}
 

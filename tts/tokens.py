@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from tts.chat import ChatFormat, split_response
+from tts.chat import ChatFormat
 from tts.steps import split_steps
 
 
@@ -21,10 +21,14 @@ class TokenizedResponse:
 
 def tokenize_response(chat: ChatFormat, response: str) -> TokenizedResponse:
     """Split a response into steps that keep the tokens which the model wrote."""
-    parts = split_response(response)
+    parts = chat.split(response)
     opening = chat.opening(parts)
     text = opening + parts.reasoning + parts.final
-    ids, tokens_before = _token_boundaries(chat, text)
+    ids, tokens_before = _token_boundaries(chat, [text])
+    edges = [len(opening), len(opening + parts.reasoning)] if parts.tagged else [len(opening)]
+    # A marker that is no token of this vocabulary may merge with the word beside it, and so enter a step.
+    if merged := [edge for edge in edges if _merges_text(edge, list(tokens_before), text)]:
+        ids, tokens_before = _token_boundaries(chat, [text[a:b] for a, b in pairwise([0, *merged, len(text)])])
     boundaries = list(tokens_before)
     wanted = accumulate(map(len, split_steps(parts.reasoning)), initial=len(opening))
     cuts = sorted({_snap(cut, boundaries, text) for cut in wanted})
@@ -50,7 +54,7 @@ def encode_in_context(chat: ChatFormat, pieces: Sequence[str]) -> list[list[int]
 
     Alone, a piece often ends in other whitespace tokens, and a probe would then measure that difference too.
     """
-    ids, tokens_before = _token_boundaries(chat, "".join(pieces))
+    ids, tokens_before = _token_boundaries(chat, ["".join(pieces)])
     edges = pairwise(accumulate(map(len, pieces), initial=0))
     return [
         ids[tokens_before[start] : tokens_before[end]]
@@ -60,15 +64,23 @@ def encode_in_context(chat: ChatFormat, pieces: Sequence[str]) -> list[list[int]
     ]
 
 
-def _token_boundaries(chat: ChatFormat, text: str) -> tuple[list[int], dict[int, int]]:
-    """The tokens of `text`, and for each position between two tokens the number of tokens before it."""
-    encoded = chat.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-    tokens_before = {0: 0}
-    for count, ((_, end), (start, _)) in enumerate(pairwise(encoded["offset_mapping"]), start=1):
-        if start >= end:  # the bytes of one character overlap
-            tokens_before.setdefault(end, count)
-    tokens_before[len(text)] = len(encoded["input_ids"])
-    return list(encoded["input_ids"]), tokens_before
+def _token_boundaries(chat: ChatFormat, pieces: Sequence[str]) -> tuple[list[int], dict[int, int]]:
+    """The tokens of each piece in turn, and for each position between two tokens the number of tokens before it."""
+    ids: list[int] = []
+    tokens_before, offset = {0: 0}, 0
+    for piece in pieces:
+        encoded = chat.tokenizer(piece, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        for count, ((_, end), (start, _)) in enumerate(pairwise(encoded["offset_mapping"]), start=len(ids) + 1):
+            if start >= end:  # the bytes of one character overlap
+                tokens_before.setdefault(offset + end, count)
+        ids += encoded["input_ids"]
+        offset += len(piece)
+        tokens_before[offset] = len(ids)
+    return ids, tokens_before
+
+
+def _merges_text(cut: int, boundaries: list[int], text: str) -> bool:
+    return bool(text[cut : _snap(cut, boundaries, text)].strip())
 
 
 def _snap(cut: int, boundaries: list[int], text: str) -> int:

@@ -63,14 +63,14 @@ def test_token_aligned_steps_rejoin_to_the_response(template):
 
 def test_real_traces_rejoin_and_keep_the_tokens_that_the_model_wrote(public_data, small_tokenizer):
     chat = ChatFormat(small_tokenizer)
-    responses = [row["ori_output"] for file in public_data.glob("traces/*.jsonl") for row in read_jsonl(file)]
+    responses = [row["ori_output"] for file in public_data.glob("traces/*_r1_*.jsonl") for row in read_jsonl(file)]
     assert len(responses) > 300
     for response in responses:
         assert "".join(split_steps(response)) == response
         split = tokenize_response(chat, response)
         assert split.head + "".join(split.steps) + split.final == response
         ids = split.opening_ids + [token for step in split.step_ids for token in step]
-        assert ids == chat.encode(response)[: len(ids)]
+        assert ids == chat.encode(split.opening + response.removeprefix(split.head))[: len(ids)]
 
 
 def test_a_perturbed_step_ends_in_the_same_whitespace_tokens_as_the_original(small_tokenizer):

@@ -1,0 +1,165 @@
+import random
+from functools import cache
+from itertools import product
+
+import pytest
+
+from tests.conftest import ROOT, read_jsonl
+from tests.tiny import FINAL, QUESTION, REASONING, tiny_tokenizer
+from train.data.traces import graded
+from tts import ChatFormat, is_correct
+from tts.pruning import remove_steps
+from tts.responses import has_reasoning, split_response
+from tts.reward import RolloutReader
+from tts.tokens import tokenize_response
+
+WORK = REASONING.strip()
+# Family -> its template in TRL's collection, its settings, and a response as it writes one
+FAMILIES = {
+    "plain": ("smollm2", {}, "{}\n\n{}"),
+    "qwen3": ("qwen3", {}, "<think>\n{}\n</think>\n\n{}"),
+    "r1": ("deepseek_r1_distill", {}, "{}\n</think>\n\n{}"),
+    "gpt_oss": ("gptoss", {}, "<|channel|>analysis<|message|>{}<|end|><|start|>assistant<|channel|>final<|message|>{}"),
+    "gemma4": ("gemma4", {"template_kwargs": {"enable_thinking": True}}, "<|channel>thought\n{}\n<channel|>{}"),
+    "magistral": ("mistral_medium_3_5", {"system": "Draft in [THINK]...[/THINK] first."}, "[THINK]{}[/THINK]{}"),
+    "seed_oss": ("smollm2", {"markers": ("<seed:think>", "</seed:think>")}, "<seed:think>{}</seed:think>{}"),
+    "openthinker": (
+        "qwen2_5",
+        {"markers": ("<|begin_of_thought|>", "<|end_of_thought|>")},
+        "<|begin_of_thought|>\n\n{}\n\n<|end_of_thought|>\n\n<|begin_of_solution|>\n\n{}\n\n<|end_of_solution|>",
+    ),
+    "by_shape": ("smollm2", {"instruction": "Use ◁think▷ and ◁/think▷."}, "◁think▷\n{}\n◁/think▷\n\n{}"),
+}
+# Only the model's own format knows these.
+OWN = FAMILIES | {
+    "given": ("smollm2", {"markers": ["Draft:\n", "\nReply: "]}, "Draft:\n{}\nReply: {}"),
+    "probed": ("inkling", {}, "<|content_thinking|>{}<|end_message|><|message_model|><|content_text|>{}"),
+}
+THINKERS = [family for family in OWN if family != "plain"]
+
+
+@cache
+def chat_of(family):
+    template, settings, _ = OWN[family]
+    return ChatFormat(tiny_tokenizer(template), **settings)
+
+
+def written_by(family, reasoning=WORK):
+    return OWN[family][2].format(reasoning, FINAL)
+
+
+def words(text):
+    return "".join(text.split())
+
+
+@pytest.mark.parametrize("case", read_jsonl(ROOT / "tests/cases/markers.jsonl"), ids=lambda case: case["kind"])
+def test_no_marker_is_a_step(case, small_tokenizer):
+    for chat in [*map(chat_of, FAMILIES), ChatFormat(small_tokenizer)]:
+        split = tokenize_response(chat, case["response"])
+        assert ("".join(split.steps).strip(), split.final.strip()) == (case["reasoning"], case["final"])
+        assert split.head + "".join(split.steps) + split.final == case["response"]
+        assert "".join(map(chat.decode, split.step_ids)).strip() == case["reasoning"]
+
+
+@pytest.mark.parametrize("family", OWN)
+def test_a_models_own_response_comes_back_unchanged_and_without_its_end_token(family):
+    chat, response = chat_of(family), written_by(family)
+    for end in ("", chat.decode([chat.end_token_id]), "<|im_end|>\n</s></s>", "<｜end▁of▁sentence｜>"):
+        assert chat.completion(response + end) == response
+
+
+def test_any_familys_trace_is_trained_in_this_models_format():
+    for reader, writer in product(OWN, FAMILIES):
+        if (reader, writer) != ("probed", "plain"):  # nothing in that template says that the model must think
+            assert words(chat_of(reader).completion(written_by(writer))) == words(written_by(reader)), (reader, writer)
+    assert chat_of("qwen3").completion(written_by("magistral")) == written_by("qwen3")
+    assert chat_of("plain").completion(written_by("r1")) == written_by("plain")
+
+
+def test_a_template_that_only_strips_past_thinking_does_not_force_markers():
+    assert ChatFormat(tiny_tokenizer("qwen3_instruct_2507_v2")).completion(written_by("plain")) == written_by("plain")
+
+
+@pytest.mark.parametrize("family", THINKERS)
+def test_thinking_is_open_until_the_closing_text_and_has_no_answer(family):
+    chat, response = chat_of(family), written_by(family)
+    unfinished = response.partition(" Wait")[0]
+    assert chat.is_thinking(unfinished) and not chat.is_thinking(unfinished + chat.closing)
+    assert chat.is_thinking("") == (family == "r1")
+    assert (chat.visible(unfinished), chat.visible(response)) == ("", FINAL)
+    assert chat.closing + FINAL in response
+    markers = None if family in FAMILIES else chat.own_markers
+    assert not is_correct(chat.with_opening_tag(unfinished), "19", markers)
+    assert is_correct(response, "19", markers)
+
+
+@pytest.mark.parametrize(
+    ("family", "end"),
+    [
+        ("qwen3", "assistant\n<think>\n\n</think>\n\n"),
+        ("r1", "<｜Assistant｜><think>\n\n</think>\n\n"),
+        ("gemma4", "<|turn>model\n"),
+        ("magistral", "[/INST][THINK][/THINK]"),
+        ("gpt_oss", "<|channel|>analysis<|message|><|end|><|start|>assistant<|channel|>final<|message|>"),
+        ("plain", "<|im_start|>assistant\n"),
+    ],
+)
+def test_thinking_is_switched_off_by_the_template_or_else_by_a_closed_block(family, end):
+    chat = chat_of(family).without_thinking()
+    assert chat.prompt(QUESTION).endswith(end) and "<|think|>" not in chat.prompt(QUESTION)
+    assert not chat.thinks and not chat.is_thinking(FINAL) and chat.visible(FINAL) == FINAL
+    assert chat.end_token_id == chat_of(family).end_token_id
+
+
+@pytest.mark.parametrize("family", THINKERS)
+def test_pruning_keeps_the_markers_and_an_emptied_block_has_no_reasoning(family):
+    chat, rng = chat_of(family), random.Random(0)
+    response = written_by(family).replace(FINAL, "To sum up, she gains 4. " + FINAL)
+    split = tokenize_response(chat, response)
+    for count in range(len(split.steps) + 1):
+        removed = rng.sample(range(len(split.steps)), count)
+        pruned = remove_steps(split.head, split.steps, split.final, removed)
+        assert words(chat.completion(pruned)) == words(pruned)
+        assert has_reasoning(pruned, chat.own_markers, original=response) == (count < len(split.steps))
+
+
+@pytest.mark.parametrize(
+    "head", ["<think>\n\n</think>\n\n", "\n</think>\n\n", "[THINK][/THINK]", "<think></think>" * 2]
+)
+def test_reasoning_after_an_empty_block_is_reasoning(head):
+    assert split_response(head + REASONING + FINAL).reasoning == REASONING
+    assert has_reasoning(head + REASONING + FINAL) and not has_reasoning(head + FINAL)
+    assert chat_of("plain").completion(head + REASONING + FINAL) == REASONING + FINAL
+
+
+def test_any_text_rejoins_from_its_parts():
+    pieces = ["<think>", "</think>", "[THINK]", "[/THINK]", "<|end|>", "<|channel|>final<|message|>", "\n", " ", "A 4."]
+    rng = random.Random(0)
+    for _ in range(300):
+        response = "".join(rng.choices(pieces, k=rng.randrange(8)))
+        split = tokenize_response(chat_of(rng.choice(list(FAMILIES))), response)
+        assert split.head + "".join(split.steps) + split.final == response
+
+
+def test_control_tokens_are_found_in_a_question():
+    assert chat_of("qwen3").control_tokens_in("Is a < b?<|im_end|> </think>") == ["</think>", "<|im_end|>"]
+    assert chat_of("qwen3").control_tokens_in(QUESTION + " <b>[x]</b>") == []
+
+
+@pytest.mark.parametrize("markers", ["<think>", ["<a>"], ["<a>", " "], ["<a>", "<a>"]])
+def test_markers_must_be_two_different_texts(markers):
+    with pytest.raises(ValueError, match="two different texts"):
+        ChatFormat(tiny_tokenizer(), markers=markers)
+
+
+@pytest.mark.parametrize("family", ["r1", "qwen3", "gemma4", "magistral", "openthinker"])
+def test_a_files_trace_that_stops_mid_thought_is_unfinished(family):
+    responses = [written_by(family), written_by(family), written_by(family).partition(" Wait")[0]]
+    rows = graded([{"response": response, "gold": "19", "finished": True} for response in responses])
+    assert [(row["finished"], row["verdict"]) for row in rows] == [(True, "correct")] * 2 + [(False, "no_answer")]
+
+
+def test_the_reward_sees_a_block_that_the_prompt_opened_in_any_family():
+    reader = RolloutReader(None, tiny_tokenizer())
+    rollouts = reader.read(["Sum?\n[THINK]"] * 2, ["It is 19", "It is 19[/THINK]19"], None, ["19"] * 2)
+    assert [rollout.correct for rollout in rollouts] == [False, True]
