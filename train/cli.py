@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from train.errors import RunError
+from train.overrides import quote_overrides
 from train.pipeline import run_job
 from train.results.report import write_report
 from train.results.tables import aligned, as_terminal
@@ -49,6 +50,7 @@ class Invocation(Callback):
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is handled like Ctrl-C
     os.environ["PYTHONSAFEPATH"] = "1"  # or a child would import the working folder's train.py in place of our package
+    sys.argv[1:] = quote_overrides(sys.argv[1:])
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(job)()
         if Invocation.folder:  # not after --help or --cfg

@@ -112,7 +112,7 @@ def test_reasoning_in_its_own_field_becomes_a_think_block(tmp_path):
         ("gap.jsonl", lines([ROWS[0], ROWS[1] | {"answer": None}]).encode(), "line 2: the answer"),
         ("other.csv", table(header=("frage", "answer", "response")).encode(), "set data.columns.question"),
         ("twice.csv", table(header=("question", "answer", "answer")).encode(), "two columns"),
-        ("german.csv", b"question;answer;response\nHalf of 5?;2,5;x\n", "row 2: the answer 2,5 may have a decimal"),
+        ("german.csv", b"question;answer;response\nHalf of 5?;2,5;x\n", "line 2: the answer 2,5 may have a decimal"),
         ("points.csv", b"question;answer;response\nTen hundreds?;1.000;x\n", "thousands or decimals"),
         ("empty.jsonl", b"", "no rows"),
         ("rows.pkl", b"x", "must end in"),

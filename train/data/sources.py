@@ -1,12 +1,18 @@
-"""Read the rows of a benchmark, a Hub data set or a local file."""
+"""Read the rows of a benchmark, a Hub data set, a saved data set or local files."""
 
-import csv
-import json
-from collections.abc import Iterator
+import bz2
+import glob
+import gzip
+import lzma
+import os
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from train.data.json_rows import json_rows
+from train.data.tables import table_rows
 from train.data.word_problems import short_problems, sums, word_problems
 from train.errors import RunError
 from train.runtime.identity import first_line
@@ -23,6 +29,7 @@ BENCHMARKS = {
 }
 BUILT_IN = {"word_problems": word_problems, "short_problems": short_problems, "sums": sums}
 FILE_TYPES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_COMPRESSED: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 @dataclass(frozen=True)
@@ -43,8 +50,16 @@ def read_source(key: str, name: str, split: str) -> Source:
         return Source(name, name, _hub_rows(key, BENCHMARKS[name][split == "test"], split), preset=True, on_hub=True)
     path = Path(name).expanduser()
     if path.is_file():
-        return Source(name, path.stem, _file_rows(path), separator=_separator(path))
-    if path.suffix.lower() in FILE_TYPES or path.is_dir() or name.count("/") != 1 or name.startswith(("/", ".")):
+        rows, separator = _file_rows(path, split)
+        return Source(name, _uncompressed(path).stem, rows, separator=separator)
+    if path.is_dir():
+        return Source(name, path.resolve().name, _saved_rows(key, path, split, insist=False))
+    folder, _, named_split = str(path).rpartition(":")
+    if folder and _is_saved(Path(folder)):
+        return Source(name, path.name, _saved_rows(key, Path(folder), named_split, insist=True))
+    if glob.escape(name) != name:
+        return _matching_files(key, name, split)
+    if _uncompressed(path).suffix.lower() in FILE_TYPES or name.count("/") != 1 or name.startswith(("/", ".", "~")):
         known = ", ".join([*BENCHMARKS, *BUILT_IN])
         raise RunError(f"{key}={name}: there is no such file, and it is neither a Hub id nor one of {known}")
     return Source(name, name.partition("/")[2], _hub_rows(key, name, split), on_hub=True)
@@ -61,64 +76,70 @@ def _hub_rows(key: str, name: str, split: str) -> list[tuple[str, Row]]:
         raise RunError(f"{key}: cannot load {name} from the Hub: {first_line(error)}") from error
 
 
-def _file_rows(path: Path) -> list[tuple[str, Row]]:
-    suffix = path.suffix.lower()
+def _is_saved(folder: Path) -> bool:
+    return (folder / "state.json").is_file() or (folder / "dataset_dict.json").is_file()
+
+
+def _saved_rows(key: str, folder: Path, split: str, insist: bool) -> list[tuple[str, Row]]:
+    """A folder written by `save_to_disk`. Unless we `insist` on the split, its only split will do."""
+    if not _is_saved(folder):
+        raise RunError(
+            f"{key}={folder}: save_to_disk did not write this folder; name its files, as in {folder}/*.jsonl"
+        )
+    from datasets import load_from_disk
+
+    try:
+        saved = load_from_disk(str(folder))
+    except Exception as error:
+        raise RunError(f"cannot read {folder}: {first_line(error)}") from error
+    splits = saved if isinstance(saved, dict) else {"": saved}
+    if split not in splits and (insist or len(splits) != 1):
+        mend = " or ".join(f"{folder}:{name}".removesuffix(":") for name in splits)
+        raise RunError(f"{key}: {folder} has no split {split}; write {mend}")
+    return _numbered((splits[split] if split in splits else next(iter(splits.values()))).to_list())
+
+
+def _matching_files(key: str, pattern: str, split: str) -> Source:
+    """The files in the order of their names, labelled by what the names share or else by their folder."""
+    matches = glob.glob(str(Path(pattern).expanduser()), recursive=True)  # noqa: PTH207 (Path.glob takes no absolute one)
+    files = sorted(path for path in map(Path, matches) if path.is_file())
+    if not files:
+        raise RunError(f"{key}={pattern}: no file matches")
+    rows, separators = [], set()
+    for file in files:
+        its_rows, separator = _file_rows(file, split)
+        rows += [(f"{place} of {file}", row) for place, row in its_rows]
+        separators.add(separator)
+    shared = os.path.commonprefix([_uncompressed(file).stem for file in files])  # noqa: RUF071 (of names)
+    label = shared if len(files) == 1 else shared.rstrip("0123456789").rstrip("-_. ")
+    folder = Path(os.path.commonpath([file.resolve().parent for file in files])).name
+    return Source(pattern, label or folder, rows, separator=";" if ";" in separators else max(separators, key=bool))
+
+
+def _file_rows(path: Path, split: str) -> tuple[list[tuple[str, Row]], str | None]:
+    """The rows, and the separator if the file is a table."""
+    suffix = _uncompressed(path).suffix.lower()
     if suffix not in FILE_TYPES:
-        raise RunError(f"{path}: the name must end in one of {', '.join(FILE_TYPES)}")
+        mend = "; save the sheet as CSV UTF-8" if suffix in (".xlsx", ".xls", ".ods") else ""
+        raise RunError(f"{path}: the name must end in one of {', '.join(FILE_TYPES)}{mend}")
     try:
         if suffix == ".parquet":
             import pyarrow.parquet
 
-            return _numbered(pyarrow.parquet.read_table(path).to_pylist())
-        if suffix in (".csv", ".tsv"):
-            return _table_rows(path)
-        return list(_json_rows(path))
+            return _numbered(pyarrow.parquet.read_table(path).to_pylist()), None
+        is_table = suffix in (".csv", ".tsv")
+        opener = _COMPRESSED.get(path.suffix.lower(), open)
+        with opener(path, "rt", encoding="utf-8-sig", newline="" if is_table else None) as file:
+            return table_rows(str(path), file.readlines()) if is_table else (json_rows(file.read(), split), None)
     except UnicodeDecodeError as error:
-        raise RunError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
-    except (ValueError, OSError, csv.Error) as error:
+        raise RunError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except (ValueError, OSError, EOFError, RecursionError, zlib.error, lzma.LZMAError) as error:
         raise RunError(f"cannot read {path}: {first_line(error)}") from error
 
 
-def _separator(path: Path) -> str | None:
-    if path.suffix.lower() not in (".csv", ".tsv"):
-        return None
-    with path.open("rb") as file:
-        return ";" if b";" in file.readline() else ","
+def _uncompressed(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
 
 
-def _table_rows(path: Path) -> list[tuple[str, Row]]:
-    import pandas as pd
-
-    csv.field_size_limit(2**31 - 1)  # a long trace is one cell
-    # As text, so that "025" and "NA" survive. With no header, a row with too many cells is an error, not an index.
-    table = pd.read_csv(
-        path, sep=None, engine="python", header=None, dtype=str, keep_default_na=False, encoding="utf-8-sig"
-    )
-    header, *cells = table.fillna("").to_numpy().tolist()
-    if repeated := {name for name in header if name and header.count(name) > 1}:
-        raise ValueError(f"two columns are named {repeated.pop()!r}")
-    return _numbered([dict(zip(header, row, strict=True)) for row in cells], first=2)
-
-
-def _json_rows(path: Path) -> Iterator[tuple[str, Row]]:
-    # Not through Arrow, which needs one type for a column and rounds long numbers. Numbers stay as written.
-    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
-    text = path.read_text(encoding="utf-8-sig")
-    rows: list[tuple[str, Any]] = []
-    if text.lstrip().startswith("["):
-        rows = _numbered(decode(text))
-    else:
-        for number, line in enumerate(text.split("\n"), start=1):
-            try:
-                rows += [(f"line {number}", decode(line))] if line.strip() else []
-            except json.JSONDecodeError as error:
-                expected = "expected one JSON object per line, or one array of them"
-                raise ValueError(f"line {number}: {error.msg}; {expected}") from error
-    for place, row in rows:
-        if not isinstance(row, dict):
-            raise ValueError(f"{place} is not a JSON object")
-        yield place, row
-
-
-def _numbered(rows: list[Any], first: int = 1) -> list[tuple[str, Any]]:
-    return [(f"row {number}", row) for number, row in enumerate(rows, start=first)]
+def _numbered(rows: list[Any]) -> list[tuple[str, Any]]:
+    return [(f"row {number}", row) for number, row in enumerate(rows, start=1)]

@@ -1,0 +1,73 @@
+"""Find the last exchange of a chat, in OpenAI's or ShareGPT's layout."""
+
+from typing import Any
+
+from train.data.cells import Unreadable, filled, listed, structure
+from train.data.names import CHATS, USUAL
+from train.runtime.store import Row
+
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
+_THOUGHTS = ("thinking", "reasoning")
+
+
+def with_chats_opened(cells: Row) -> Row:
+    """Adds `messages.user`, `.assistant` and `.reasoning`, and `.system` and `.earlier_turns` to show what is left."""
+    opened = dict(cells)
+    for name in dict.fromkeys([*CHATS, *(name for name, value in cells.items() if isinstance(value, list))]):
+        turns = structure(cells.get(name))
+        if isinstance(turns, list) and turns and all(map(_role, turns)):
+            del opened[name]
+            opened |= {f"{name}.{part}": value for part, value in _last_exchange(turns).items()}
+    return opened
+
+
+def spoken(content: Any) -> Any:
+    """The text of a message, or of its typed parts. Anything else is unchanged."""
+    if isinstance(content, dict):
+        for key in ("message", "content", "value", "text", "stem"):
+            if key in content:
+                return spoken(content[key])
+    if not _is_parts(content):
+        return content
+    said = [part for part in content if part["type"] not in _THOUGHTS]
+    for part in said:
+        if not isinstance(part.get("text"), str):
+            return Unreadable(f"a message has a part of type {part['type']}, and only text can be read")
+    return "\n".join(part["text"] for part in said)
+
+
+def thought(message: Any) -> Any:
+    """The reasoning that a message keeps apart from its text, if any."""
+    if isinstance(message, dict):
+        apart = [message[key] for key in USUAL["reasoning"] if filled(message.get(key))]
+        return apart[0] if apart else thought(message.get("message") or message.get("content"))
+    if not _is_parts(message):
+        return None
+    parts = [part for part in message if part["type"] in _THOUGHTS]
+    return "\n".join(str(spoken(part.get(part["type"]) or part.get("text") or "")) for part in parts)
+
+
+def generations(value: Any) -> list[Any]:
+    """Each of the responses in a cell."""
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
+        value = value[0]  # lm-evaluation-harness keeps a list for each request
+    return [value] if _is_parts(value) else listed(value)
+
+
+def _last_exchange(turns: list[Row]) -> Row:
+    roles = [_role(turn) for turn in turns]
+    asked = max((index for index, role in enumerate(roles) if role == "user"), default=0)
+    # An assistant's turn before the last question is an exemplar, not the response.
+    last = dict(zip(roles[asked:], turns[asked:], strict=True))
+    parts = {role: spoken(last[role]) for role in ("user", "assistant") if role in last}
+    parts |= {"reasoning": thought(last.get("assistant")), "system": "system" in roles or None}
+    return parts | {"earlier_turns": any(role != "system" for role in roles[:asked]) or None}
+
+
+def _role(turn: Any) -> str | None:
+    role = turn.get("role") or turn.get("from") if isinstance(turn, dict) else None
+    return _ROLES.get(role.lower(), role.lower()) if isinstance(role, str) else None
+
+
+def _is_parts(content: Any) -> bool:
+    return isinstance(content, list) and bool(content) and all(isinstance(p, dict) and "type" in p for p in content)
