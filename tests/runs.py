@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from tests.tiny import native_response
 from train.cli import CONF, to_settings
 from train.pipeline import run_job
-from train.results.report import write_report
+from train.results.report import write_results_csv
 from train.runtime.store import read_json, read_jsonl
 from train.runtime.worker import Job
 
@@ -92,7 +92,7 @@ def summary_of(out, name):
 
 
 def results_of(out):
-    write_report(out)
+    write_results_csv(out)
     return list(csv.DictReader((out / "results.csv").open()))
 
 

@@ -19,7 +19,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from train.errors import RunError
 from train.overrides import quote_overrides
 from train.pipeline import run_job
-from train.results.report import write_report
+from train.results.report import write_report, write_results_csv
 from train.results.tables import aligned, as_terminal
 from train.runtime.identity import first_line
 from train.runtime.store import Row, read_json, write_json
@@ -74,9 +74,9 @@ def job(config: DictConfig) -> None:
         write_json(folder / "job.json", outcome | {"error": "it did not finish"})
         settings = to_settings(config)
         outcome["settings"] = settings.model_dump(mode="json")
-        paths = run_job(settings, group=(folder.parent if sweeping else folder).name)
+        paths = run_job(settings, group=(folder.parent if sweeping else folder).name, sweep=sweeping)
         if sweeping:
-            write_report(settings.out)  # a long sweep can be read while it runs
+            write_results_csv(settings.out)  # a long sweep can be read while it runs
         outcome |= {"status": "finished", "paths": {name: str(path) for name, path in paths.items()}}
     except (RunError, OSError) as error:
         outcome["error"] = str(error)
@@ -117,14 +117,14 @@ def _conclude(folder: Path) -> int:
 
 
 def _show_report(settings: Settings, group: str, sweep: bool) -> None:
-    if report := write_report(settings.out):
+    if report := write_report(settings.out, settings.report.against):
         wanted = {"score": "scores", "compare": ""}.get(settings.task, settings.task)
         for section in (section for section in report.sections if section.name.startswith(wanted)):
             print(f"\n{section.title}", *(aligned(g.caption, g.header, g.rows) + "\n" for g in section.grids), sep="\n")
         if report.tables and (settings.trains or settings.task == "compare"):
             print(f"\n{as_terminal(report.tables)}\n")
             if sweep or settings.task == "compare":
-                log_summary(settings, group, report.rows, report.plots)
+                log_summary(settings, group, report.rows, report.plots, report.differences)
         print(f"report: {settings.out / 'report.html'}")
     if mode_of(settings) == "offline":
         runs = shlex.quote(str(settings.out / "wandb"))

@@ -19,14 +19,14 @@ from tts.grade import Verdict
 log = logging.getLogger(__name__)
 
 
-def run_job(settings: Settings, group: str) -> Row:
+def run_job(settings: Settings, group: str, sweep: bool = False) -> Row:
     if settings.task == "compare":
         if not any([*settings.out.glob("results/*.json"), *settings.out.glob("findings/*.json")]):
             raise RunError(f"out={settings.out} holds nothing finished to compare")
         return {}
     run = prepare(settings)
     task = {"train": _train, "grpo": _grpo, "score": _score, "reprompt": _reprompt, "steer": _steer}[settings.task]
-    with track(run, group) as tracker:
+    with track(run, group, sweep) as tracker:
         return task(Stages(run), tracker)
 
 

@@ -6,7 +6,8 @@ Results are stored before they are logged, and a failure here only ends the logg
 import logging
 import netrc
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import wraps
 from pathlib import Path
@@ -15,14 +16,19 @@ from urllib.parse import urlparse
 
 from train.arms import job_id
 from train.preflight import Run
+from train.results.comparison import with_ids
 from train.results.findings import Finding
-from train.results.records import Record
+from train.results.outcomes import Outcomes
+from train.results.problems import base_of, side_by_side
+from train.results.records import Record, load_records
 from train.results.sections import sections_of
 from train.runtime.identity import first_line
 from train.runtime.store import ROWS, Row, Stage, digest, locked, read_json, read_jsonl, write_json
 from train.settings import Settings, flatten
 
-_TABLE_ROWS = 100
+_TRAINING_ROWS = 100
+_RESPONSES = 10_000  # as many as W&B shows of a table
+_TAG_LENGTH, _NAME_LENGTH = 64, 128  # W&B refuses more
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +47,15 @@ def _guarded(action: Callable[..., None]) -> Callable[..., None]:
 
 
 class Tracker:
-    def __init__(self, run: Any = None) -> None:
-        self.run, self.broken = run, False
+    """Logs to one run. Without a run, or after a failure, its methods do nothing."""
+
+    def __init__(self, run: Any = None, out: Path = Path()) -> None:
+        self.run, self.out, self.broken = run, out, False
         self._logged_step = int(run.summary.get("train/step", 0)) if run else 0  # above 0 in a resumed online run
 
     @_guarded
     def follow_training(self, folder: Path) -> None:
+        """The steps of the training log that are new."""
         for file in folder.glob("log.jsonl"):
             for entry in read_jsonl(file):
                 if entry["step"] > self._logged_step:
@@ -55,10 +64,12 @@ class Tracker:
 
     @_guarded
     def log_scores(self, scores: Stage) -> None:
+        """The scoring stage's summary."""
         self.run.summary.update(flatten(scores.summary, "score/"))
 
     @_guarded
     def log_finding(self, finding: Finding) -> None:
+        """An analysis, as the report shows it."""
         import wandb
 
         [section] = sections_of([finding])
@@ -74,73 +85,102 @@ class Tracker:
 
     @_guarded
     def log_dataset(self, dataset: Stage) -> None:
-        import wandb
-
+        """The training rows: their summary, the first before and after, and all as an artifact."""
         self.run.summary.update(flatten(dataset.summary, "dataset/") | {"dataset/requested_rate": self.run.config.rate})
-        columns = ["question", "original", "response", "original_tokens", "tokens"]
-        rows = [[row[column] for column in columns] for row in dataset.rows()[:_TABLE_ROWS]]
-        self.run.log({"dataset/examples": wandb.Table(columns=columns, data=rows)})
-        self.run.log_artifact(dataset.folder / ROWS, name=dataset.folder.name, type="dataset")
+        columns = ["question", "original", "response", "original_tokens", "tokens", "note"]
+        rows = read_jsonl(dataset.folder / ROWS, limit=_TRAINING_ROWS)
+        self.run.log({"dataset/examples": _table([{column: row[column] for column in columns} for row in rows])})
+        self._log_artifact(dataset, "rows", "dataset", [dataset.folder / ROWS])
 
     @_guarded
     def log_adapter(self, tuned: Stage) -> None:
-        import wandb
-
-        artifact = wandb.Artifact(tuned.folder.name, type="model")
-        for file in (tuned.folder / "adapter").glob("adapter_*"):
-            artifact.add_file(str(file))
-        self.run.log_artifact(artifact)
+        """As an artifact."""
+        self._log_artifact(tuned, "adapter", "model", sorted((tuned.folder / "adapter").glob("adapter_*")))
 
     @_guarded
     def log_evaluation(self, record: Record) -> None:
-        prefix = f"{'base' if record.method == 'base' else 'eval'}/{record.benchmark}/"
-        self.run.log(flatten(record.metrics(), prefix))
+        """Its figures, its change against base, and each response beside base's."""
+        values, base = record.metrics(), None
+        if record.method != "base" and (base := base_of(record, load_records(self.out))):
+            ours, theirs = (Outcomes.pooled([each]) for each in with_ids([record, base]))
+            if change := ours.change_from(theirs, "base"):
+                values |= change.accuracy.columns("accuracy_change") | change.saved.columns("tokens_saved")
+        if rows := side_by_side(self.out, record, base):
+            rows.sort(key=lambda row: row["change"] not in ("regression", "gain") and not row["capped"])
+            values |= {"problems": _table(rows[:_RESPONSES]), "problems_left_out": len(rows[_RESPONSES:])}
+        self.run.log(flatten(values, f"{'base' if record.method == 'base' else 'eval'}/{record.benchmark}/"))
 
     @_guarded
-    def log_comparison(self, rows: list[Row], plots: list[Path]) -> None:
+    def log_comparison(self, rows: list[Row], plots: list[Path], differences: list[Row]) -> None:
+        """The rows of results.csv and of comparison.csv, and the plots."""
         import wandb
 
-        table = wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
-        self.run.log({"comparison": table, **{plot.stem: wandb.Image(str(plot)) for plot in plots}})
+        tables = {name: _table(each) for name, each in (("comparison", rows), ("differences", differences)) if each}
+        self.run.log(tables | {plot.stem: wandb.Image(str(plot)) for plot in plots})
+
+    def _log_artifact(self, stage: Stage, suffix: str, kind: str, files: list[Path]) -> None:
+        import wandb
+
+        name = re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{self.run.name}-{suffix}")[-_NAME_LENGTH:]
+        arm = {key: self.run.config[key] for key in ("model", "method", "rate", "seed")}
+        artifact = wandb.Artifact(name, type=kind, metadata={**stage.summary, **arm, "stage": stage.folder.name})
+        for file in files:
+            artifact.add_file(str(file))
+        self.run.log_artifact(artifact, aliases=["latest", stage.folder.name])
 
 
 @contextmanager
-def track(run: Run, group: str) -> Iterator[Tracker]:
+def track(run: Run, group: str, sweep: bool = False) -> Iterator[Tracker]:
+    """The job's run. A sweep logs a job that an earlier command finished again, so that its group is whole."""
     settings = run.settings
     config = flatten(settings.model_dump(mode="json", exclude={"wandb"}))
     # No dots: W&B's filters read a dot as nesting.
     config = {key.replace(".", "/"): value for key, value in config.items()}
     config |= {"method": settings.arm, "rate": settings.effective_rate, "model": settings.model.name}
-    rate = f"-rate{settings.rate:g}" if settings.effective_rate else ""
-    name = f"{Path(settings.model.name).name}-{settings.arm}{rate}-seed{settings.seed}"
-    with _session(settings, job_id(run), name=name, group=group, job_type=settings.task, config=config) as tracker:
+    model, rate = Path(settings.model.name).name, f"rate{settings.rate:g}" if settings.effective_rate else ""
+    name = "-".join(filter(None, [model, settings.arm, rate, f"seed{settings.seed}"]))
+    tags = [settings.task, model, settings.arm, rate, *run.problems.test]
+    options: Row = {"name": name, "job_type": settings.task, "config": config}
+    with _session(settings, job_id(run), group, sweep, tags, **options) as tracker:
         yield tracker
 
 
-def log_summary(settings: Settings, group: str, rows: list[Row], plots: list[Path]) -> None:
-    with _session(settings, digest(rows), name="summary", group=group, job_type="summary") as tracker:
-        tracker.log_comparison(rows, plots)
+def log_summary(
+    settings: Settings, group: str, rows: list[Row], plots: list[Path], differences: Sequence[Row] = ()
+) -> None:
+    """The run that ends a sweep."""
+    key, sweep = digest([rows, differences]), settings.task != "compare"
+    with _session(settings, key, group, sweep, ["summary"], name="summary", job_type="summary") as tracker:
+        tracker.log_comparison(rows, plots, list(differences))
 
 
 def mode_of(settings: Settings) -> str:
+    """As asked, but offline where online would need a login."""
     mode = settings.wandb.mode or os.environ.get("WANDB_MODE", "online")
     return "offline" if mode == "online" and not _logged_in() else mode
 
 
 @contextmanager
-def _session(settings: Settings, key: str, group: str, **options: Any) -> Iterator[Tracker]:
-    """The run for `key`: continued if it was interrupted, and not logged again if it finished."""
+def _session(
+    settings: Settings, key: str, group: str, sweep: bool, tags: list[str], **options: Any
+) -> Iterator[Tracker]:
+    """The run for `key`: continued if it was interrupted, and logged again only for another sweep's group."""
     mode, target = mode_of(settings), settings.wandb.model_dump(include={"project", "entity"})
-    name = f"wandb-{digest([key, mode, target, settings.wandb.group])}"
+    name, group = f"wandb-{digest([key, mode, target, settings.wandb.group])}", settings.wandb.group or group
     note = settings.out / ".tracking" / f"{name}.json"
     with locked(settings.out, name):
         # The id is random: another `out` with equal settings is another run.
-        state = read_json(note) if note.exists() else {"id": os.urandom(6).hex(), "finished": False}
+        fresh = {"id": os.urandom(6).hex(), "finished": False}
+        state = read_json(note) if note.exists() else fresh
+        if state["finished"] and sweep and not settings.wandb.group and state.get("group") != group:
+            state = fresh | {"reused": True}
         if mode == "disabled" or state["finished"]:
             yield Tracker()
             return
-        write_json(note, state)
-        tracker = _start(settings.out, mode, id=state["id"], group=settings.wandb.group or group, **target, **options)
+        write_json(note, state := state | {"group": group})
+        tags = [*os.environ.get("WANDB_TAGS", "").split(","), *tags, "reused" if state.get("reused") else ""]
+        tags = list(dict.fromkeys(tag[:_TAG_LENGTH] for tag in tags if tag))
+        tracker = _start(settings.out, mode, id=state["id"], group=group, tags=tags, **target, **options)
         exit_code = 1
         try:
             yield tracker
@@ -169,17 +209,31 @@ def _start(out: Path, mode: Any, **options: Any) -> Tracker:
         run.define_metric("train/*", step_metric="train/step")
         if mode == "online":
             log.info("W&B: %s", run.url)
-        return Tracker(run)
+        return Tracker(run, out)
     except Exception as error:
         log.warning("W&B could not start %s: %s", mode, first_line(error))
         return _start(out, "offline", **options) if mode == "online" else Tracker()
 
 
+def _table(rows: list[Row]) -> Any:
+    import wandb
+
+    return wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
+
+
 def _logged_in() -> bool:
-    """Asked without W&B, which would prompt."""
+    """Not through `wandb.login`, which rewrites the user's settings and may call the server."""
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+    import wandb
+
+    # `wandb login --host` keeps a server's address in W&B's settings file, and its key in .netrc.
+    folder = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
+    stored = wandb.Settings(settings_system=str(folder / "settings"), silent=True)
+    stored.update_from_system_settings()
+    if stored.api_key:
+        return True
+    host = urlparse(os.environ.get("WANDB_BASE_URL") or stored.base_url).netloc
     with suppress(OSError, netrc.NetrcParseError):
-        return host in netrc.netrc(os.environ.get("NETRC")).hosts
+        return host in netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc").hosts
     return False

@@ -1,17 +1,24 @@
+import shutil
+
 import pytest
 import torch
 
-from tests.conftest import SMALL_MODEL
+from tests.conftest import ROOT, SMALL_MODEL
 from tests.runs import rows_of, run_here, settings_for, stages, summary_of, wandb_runs, write_rows
 from tests.scored import scored_trace
 from train.errors import RunError
 from train.results.findings import Finding
 from train.results.report import write_report
 from train.results.sections import sections_of
+from train.runtime.store import Stage
+from train.studies.scores import analyze, statistics
 from train.studies.steering import choose_contrasts, split_by_problem, tally
 from train.workers.reprompt import pruned_versions
 from tts import ChatFormat, is_correct
 from tts.steering import Directions
+from tts.taxonomy import step_type
+
+PRUNED = ("lowest", "highest", "random", "llmlingua")
 
 
 def sums(count):
@@ -49,9 +56,15 @@ def test_reprompting_gives_the_answers_of_plain_generation(smoke, out, tmp_path,
             answer = chat.decode(small_model.generate(ids, max_new_tokens=8, do_sample=False)[0, ids.shape[1] :])
             assert outcomes[condition]["right"] == is_correct("\\boxed{" + answer, row["answer"])
             assert outcomes[condition]["states_answer"] == bool(reasoning)
-        assert {"llmlingua", "concise", "word_limit", "random"} <= set(outcomes)
-    write_report(out)
-    assert "lowest TTS removed" in (out / "report.html").read_text()
+            assert outcomes[condition]["tokens"] == len(chat.encode(reasoning))
+        assert set(outcomes) == {"whole", "no_reasoning", *PRUNED, "concise", "word_limit"}
+        assert all(0 < outcomes[name]["tokens"] < outcomes["whole"]["tokens"] for name in PRUNED)
+    lowest = [o for row in rows_of(out, "reprompt") for o in row["outcomes"] if o["condition"] == "lowest"]
+    right, tokens = (sum(outcome[key] for outcome in lowest) for key in ("right", "tokens"))
+    accuracy = ["0 [0, 66]", "50 [9, 91]", "100 [34, 100]"][right]
+    shown = write_report(out).sections[0].grids[0].rows[1]
+    assert shown[:4] == ["lowest TTS removed", "0.5", accuracy, f"{tokens / 2:.0f}"]
+    assert "".join(f"<td>{cell}</td>" for cell in shown) in (out / "report.html").read_text()
     assert any(key.startswith("reprompt/plot") for key in wandb_runs(out)[0]["values"])
 
 
@@ -94,7 +107,14 @@ def test_steering_runs_on_a_real_model_and_its_directions_transfer(smoke, out, t
     assert vectors["tts"].shape == (30, 576)
     torch.testing.assert_close(vectors["random"].norm(dim=1), vectors["tts"].norm(dim=1))
     assert summary_of(out, "steer")["traces"] == {"train": 6, "validation": 1, "test": 3}
-    assert write_report(out).sections[0].figure
+    assert vectors["tts"].norm(dim=1).min() > 0
+    tests = summary_of(out, "steer")["tests"].values()
+    drawn = [axes.lines[0].get_xydata().tolist() for axes in write_report(out).sections[0].figure.axes]
+    assert sorted(drawn) == sorted(
+        [[layer, 100 * test["flips"]["tts"][str(layer)]["test"] / test["cases"]["test"]] for layer in (0, 15)]
+        for test in tests
+        if test["cases"].get("test")
+    )
     run_here(
         *options, f"steer.directions={file}", "steer.strength=0", "steer.layer_stride=30", f"out={tmp_path / 'other'}"
     )
@@ -103,3 +123,43 @@ def test_steering_runs_on_a_real_model_and_its_directions_transfer(smoke, out, t
     assert {flips for test in tests for flips in test["flips"]["tts"]["0"].values()} == {0}
     with pytest.raises(RunError, match="comes from other weights"):
         run_here(*options, f"steer.directions={file}", f"model.name={tiny_folder}")
+
+
+def test_statistics_equal_values_worked_out_by_hand():
+    first = scored_trace({"Let me check.": 0, " So 1 + 1 = 2.": 0.82})
+    second = scored_trace({"Hmm.": 0, " Then 2 + 2 = 4.": 0.004, " Thus done.": 0.42})
+    found = statistics([first, second])
+    assert found["mean_tts"] == pytest.approx({"value": 1.244 / 5, "low": 0.424 / 3, "high": 0.41})
+    assert found["decorative"]["value"] == pytest.approx(0.6)
+    assert {index: count for index, count in enumerate(found["histogram"]) if count} == {0: 3, 8: 1, 16: 1}
+    assert found["quadrants"] == {"neither": 3, "necessary": 0, "sufficient": 0, "both": 2}
+    assert found["by_position"][7:] == [pytest.approx(0.82), pytest.approx(0.42), None]
+    counted = {name: tuple(counts.values()) for name, counts in found["types"].items() if counts["steps"]}
+    assert counted == {"verification": (1, 1), "restatement": (1, 0), "calculation": (2, 1), "other": (1, 1)}
+
+
+@pytest.mark.parametrize(
+    ("step", "kind"),
+    [
+        ("She starts with 11 books.", "number"),
+        ("Step 2: Ben has $3.50 and 1/2 of a pie.", "number"),
+        ("* 3 apples, from 9-5 on 3/4", "number"),
+        ("- Apples - the red ones", "other"),
+        ("**Step 3:** Add *all* the apples.", "other"),
+        ("Let the 2 boxes be full.", "setup"),
+        ("That is 11 + 2 books.", "calculation"),
+        ("So 16 minus 3 leaves 13.", "calculation"),
+        ("We get $2 per egg times 9.", "calculation"),
+        ("Subtracting 3 from 16 gives 13.", "calculation"),
+        ("Then $x^2 - 1$ is left.", "calculation"),
+    ],
+)
+def test_a_calculation_takes_arithmetic_and_not_only_a_digit(step, kind):
+    assert step_type(step) == kind
+
+
+def test_a_stored_analysis_is_reused_with_its_step_types_counted_again(out):
+    shutil.copytree(ROOT / "tests" / "stored" / "format_1", out)
+    [scores], [stored] = stages(out, "score"), stages(out, "analyze")
+    stage = analyze(out, Stage(scores, {"n": 2}))
+    assert (stage.folder, stage.summary["types"]["calculation"]) == (stored, {"steps": 4, "decorative": 4})

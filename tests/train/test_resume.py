@@ -78,7 +78,8 @@ def test_a_run_stored_in_format_1_opens_whole(stored):
 
     expected = (stored / "results.csv").read_text()
     report = write_report(stored)
-    assert (stored / "results.csv").read_text() == expected
+    lines = zip((stored / "results.csv").read_text().splitlines(), expected.splitlines(), strict=True)
+    assert all(line.startswith(f"{old},") for line, old in lines)  # new columns follow the old
     assert [section.name for section in report.sections] == ["scores"]
     scored = [ScoredTrace.from_dict(row) for row in store.read_jsonl(stored / "scores.jsonl")]
     assert [prune(trace, 0.5) for trace in scored] == [row["response"] for row in rows_of(stored, "dataset")]

@@ -1,93 +1,307 @@
-"""The report, in a real browser."""
+"""The report of a folder with several arms, seeds and test sets, in a real browser."""
 
-import math
+import csv
 import random
 import shutil
+from dataclasses import asdict, replace
 
 import pytest
 
-from tests.runs import run_here, traces, write_rows
 from tests.scored import scored_trace
+from train.results import problems
+from train.results.comparison import compare
+from train.results.findings import Finding
+from train.results.records import Record, load_records, save_record
 from train.results.report import write_report
-from train.runtime.store import read_jsonl
-from train.studies.scores import statistics
-from tts import ScoredTrace, prune, prune_chain
+from train.runtime.store import Stage, read_jsonl, write_json, write_jsonl
+from train.studies.scores import analyze
+from tts import prune, prune_chain
+from tts.pruning import remove_steps
 
 MARKUP = "</script><script>window.hit=1</script><img src=x onerror='window.hit=1'><!--"
+CONDITIONS = {"evaluate.max_tokens": 100, "evaluate.samples": 2}
+# Two samples of four problems: right, wrong, or cut off.
+BASE, TUNED = ["rr", "rw", "ww", "rr"], ["rr", "rr", "ww", "rc"]
 
 
-@pytest.fixture
-def page(smoke, out, tmp_path):
+def scored(seed):
+    rng = random.Random(seed)
+    short = {"Okay.": 0.0, " Step 1: she has 11 books.": 0.001, " Step 2: 11 + 2 = 13.": 0.9, " Hmm, again 13.": 0.8}
+    long = {f"Note {index} is {'long ' * 20}😀.\n\n": rng.random() ** 3 for index in range(120)}
+    traces = [
+        scored_trace(short, "Ava buys books", "\n</think>So 13 in all.", "13"),
+        scored_trace(long, "A long one", "</think>So 19."),
+        scored_trace({f"See {MARKUP} now.": 0.1, " Then 1.": 0.2}, MARKUP, "</think>So 1."),
+    ]
+    return [replace(trace, head="<think>\n") for trace in traces]
+
+
+def without_odd_steps(trace, final=None):
+    texts = [step.text for step in trace.steps]
+    return remove_steps(trace.head, texts, final or trace.final, range(1, len(texts), 2))
+
+
+METHODS = {
+    "tts": prune,
+    "tts_chain": prune_chain,
+    "random": without_odd_steps,
+    "tts_core": lambda trace: without_odd_steps(trace, "</think>\\boxed{7}"),
+    "tokenskip": lambda trace: " ".join(trace.response.split()[::2]),
+    "shortest": lambda trace: "<think>\nAnother sample.</think>7",
+}
+
+
+def write_evaluation(out, method, seed, benchmark):
+    name, verdicts = f"evaluate-{method}-{seed}-{benchmark}", BASE if method == "base" else TUNED
+    rows = [
+        {"question": f"{benchmark} problem {index} {MARKUP}", "gold": "7", "sample": sample, "tokens": 20 + index}
+        | {"response": f"{method} {seed} wrote p{index}s{sample} {MARKUP}", "finished": letter != "c"}
+        | {
+            "verdict": {"r": "correct", "w": "wrong", "c": "no_answer"}[letter],
+            "answer": {"r": "7", "w": "8"}.get(letter),
+        }
+        for index, letters in enumerate(verdicts)
+        for sample, letter in enumerate(letters)
+    ]
+    write_jsonl(out / name / "rows.jsonl", rows)
+    correct, tokens = [letters.count("r") / 2 for letters in verdicts], [20, 21, 22, 23]
+    record = Record(
+        "base", 0, seed, benchmark, "m", CONDITIONS, benchmark, {}, None, None, correct, tokens, 0, 0, name, None
+    )
+    tuned = {"method": method, "rate": 0.5, "training": {"data": "d"}, "dataset": f"dataset-{method}-{seed}"}
+    save_record(out, record if method == "base" else replace(record, achieved_rate=0.39, **tuned))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    out = tmp_path_factory.mktemp("report")
+    for seed in (0, 1):
+        write_jsonl(out / f"score-{seed}" / "rows.jsonl", [trace.to_dict() for trace in scored(seed)])
+        stage = analyze(out, Stage(out / f"score-{seed}", {"n": 3}))
+        write_json(out / "findings" / f"{seed}.json", asdict(Finding(stage.folder.name, f"run {seed}", stage.summary)))
+        for method, rewrite in METHODS.items():
+            rows = [
+                {"question": trace.question, "original": trace.response, "response": rewrite(trace), "note": None}
+                | {"original_tokens": 50, "tokens": 28}
+                for trace in scored(seed)
+            ]
+            write_jsonl(out / f"dataset-{method}-{seed}" / "rows.jsonl", rows)
+            inputs = {"evidence": {"scores": f"score-{seed}"} if method.startswith("tts") else {}}
+            manifest = {"inputs": inputs, "summary": {"rows": 3, "achieved_rate": 0.39}}
+            write_json(out / f"dataset-{method}-{seed}" / "manifest.json", manifest)
+        for method in ("base", *METHODS):
+            for benchmark in ("one", "two"):
+                write_evaluation(out, method, seed, benchmark)
+    write_report(out, ["random"])
+    return out
+
+
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
-    rows = traces(3)
-    rows[1]["response"] = (
-        "".join(f"Note {random.Random(i).randint(1, 9)}x{i}. Hmm. " for i in range(47)) + rows[1]["response"]
-    )
-    rows[2] |= {"question": MARKUP, "response": f"See {MARKUP} now.\n" + rows[2]["response"]}
-    run_here(*smoke, "recipe=score", f"traces={write_rows(tmp_path / 't.jsonl', rows)}")
-    write_report(out)
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
-        problems = []
-        page.on("pageerror", problems.append)
-        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
-        page.goto((out / "report.html").as_uri())
-        yield page
-        assert not problems
+        yield playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
 
 
-def test_the_slider_strikes_out_what_pruning_removes(page, out):
-    scored = ScoredTrace.from_dict(read_jsonl(out / "scores.jsonl")[1])
-    page.select_option("#list", "1")
+@pytest.fixture
+def page(browser, folder):
+    faults = []
+    browser.on("pageerror", lambda error: faults.append(error))
+    browser.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
+    browser.set_viewport_size({"width": 1280, "height": 720})
+    load(browser, (folder / "report.html").as_uri())
+    yield browser
+    assert not faults
+    assert browser.evaluate("window.hit") is None
+
+
+def load(page, address):
+    page.goto("about:blank")
+    page.goto(address)
+    page.wait_for_selector("body[data-ready]")
+
+
+def open_trace(page, method, index):
+    page.click("nav >> text=Traces")
+    page.select_option("#method", method)
+    page.select_option("#trace", index=index)
+
+
+def letters_left(page):
+    """All that is not struck, and then what was written anew."""
+    script = """() => {
+        const before = document.querySelector("#before").cloneNode(true), after = document.querySelector("#after");
+        before.querySelectorAll("del").forEach((struck) => struck.remove());
+        return before.textContent + (after.parentElement.hidden ? "" : after.querySelector("ins").textContent);
+    }"""
+    return "".join(page.evaluate(script).split())
+
+
+def test_what_is_struck_equals_each_methods_training_rows(page, folder):
+    page.click("nav >> text=Traces")
+    for method in METHODS:
+        page.select_option("#method", f"{method} 0.5, seed 1")
+        for index, row in enumerate(read_jsonl(folder / f"dataset-{method}-1" / "rows.jsonl")):
+            page.select_option("#trace", index=index)
+            assert (page.text_content("#before"), page.text_content("#after")) == (row["original"], row["response"])
+            assert letters_left(page) == "".join(row["response"].split())
+            assert bool(page.text_content("#after ins")) == (method in ("tts_core", "shortest"))
+    assert page.text_content("#saved") == "From 50 to 28 tokens, 44% removed. All rows of this arm: 39% removed."
+
+
+def test_a_row_is_shown_with_the_scores_that_it_was_pruned_by(page):
+    for seed in (0, 1):
+        open_trace(page, f"tts 0.5, seed {seed}", 1)
+        page.locator("#before .step").first.focus()
+        details = page.text_content("#details").replace(" (decorative)", "")
+        assert f"TTS {scored(seed)[1].steps[0].tts:.4g}, from run {seed}" in details
+
+
+def test_the_preview_strikes_what_pruning_removes(page):
+    trace = replace(scored(0)[1], head="")
     for method, function in (("tts", prune), ("tts_chain", prune_chain)):
-        page.select_option("#method", method)
-        for percent in (0, 1, 29, 50, 57, 99):
+        open_trace(page, f"preview of {method}: run 0", 1)
+        for percent in (0, 1, 29, 57, 99):
             page.fill("#rate", str(percent))
-            kept = page.locator("#trace .step:not(.removed), #final").all_text_contents()
-            assert " ".join(kept).split() == function(scored, percent / 100).split()
-    page.select_option("#method", "tts")
+            assert letters_left(page) == "".join(function(trace, percent / 100).split())
+    open_trace(page, "preview of tts: run 0", 0)
     page.fill("#rate", "50")
-    saved = sum(step.tokens for step in sorted(scored.steps, key=lambda step: step.tts)[: len(scored.steps) // 2])
-    assert f"saves {saved} of" in page.text_content("#saved")
+    assert page.text_content("#saved") == "Removes 2 of 4 steps, and 7 of the response's 50 tokens."
 
 
-def test_search_sorting_and_a_steps_probes(page, out):
-    page.select_option("#sort", "tokens")
-    assert page.input_value("#list") == "1"
-    page.fill("#search", "WITH 11 BOOKS")
-    assert page.text_content("#count") == "1 of 3 traces"
-    page.select_option("#method", "tts_chain")
-    page.locator("#trace .step").nth(2).focus()
-    step, details = read_jsonl(out / "scores.jsonl")[0]["steps"][2], page.text_content("#details")
-    assert step["perturbed"].strip() in details
-    assert "it works out 13" in details
-    assert float(details.split("intact context: ")[1].split()[0]) == pytest.approx(math.exp(step["logp"][0]), rel=0.01)
-    page.fill("#search", "nothing has this")
-    assert page.text_content("#question") == "No trace matches."
+def test_the_panel_quotes_a_pinned_step_and_follows_the_controls(page):
+    open_trace(page, "preview of tts_chain: run 0", 0)
+    page.locator("#before .step").nth(3).click()
+    page.locator("#before .step").nth(0).hover()
+    assert page.text_content("#details").startswith("“Hmm, again 13.”\nRemoved: it adds nothing")
+    page.fill("#rate", "0")
+    assert "\nKept. TTS 0.8" in page.text_content("#details")
+    page.fill("#rate", "50")
+    page.select_option("#method", "preview of tts: run 0")
+    assert "\nKept. TTS 0.8" in page.text_content("#details")
+    assert "intact context: 0.81 with the step, 0.01 with" in page.text_content("#details")
+    page.select_option("#method", "preview of tts_chain: run 0")
+    page.locator("#before .step").nth(1).press("Enter")
+    assert "Kept: “Step 2: 11 + 2 = 13.” needs it" in page.text_content("#details")
 
 
-def test_markup_in_a_response_stays_text(page):
-    page.select_option("#list", "2")
-    page.locator("#trace .step").first.hover()
-    assert page.text_content("#question") == MARKUP
-    assert MARKUP in page.text_content("#trace")
-    assert page.evaluate("window.hit") is None
+def test_the_panel_stays_on_the_screen_in_a_long_trace(page):
+    open_trace(page, "tts 0.5, seed 0", 1)
+    for index in (0, 60, 119):
+        page.locator("#before .step").nth(index).click()
+        box = page.locator("#details").bounding_box()
+        assert 0 < box["y"] <= 720.5 - box["height"]
+        assert page.text_content("#details").startswith(f"“Note {index} is")
 
 
-def test_statistics_equal_values_worked_out_by_hand():
-    first = scored_trace({"Let me check.": 0, " So 1 + 1 = 2.": 0.82})
-    second = scored_trace({"Hmm.": 0, " Then 2 + 2 = 4.": 0.004, " Thus done.": 0.42})
-    found = statistics([first, second])
-    assert found["mean_tts"] == pytest.approx({"value": 1.244 / 5, "low": 0.424 / 3, "high": 0.41})
-    assert found["decorative"]["value"] == pytest.approx(0.6)
-    assert {index: count for index, count in enumerate(found["histogram"]) if count} == {0: 3, 8: 1, 16: 1}
-    assert found["quadrants"] == {"neither": 3, "necessary": 0, "sufficient": 0, "both": 2}
-    assert found["by_position"][7:] == [pytest.approx(0.82), pytest.approx(0.42), None]
-    assert [name for name, counts in found["types"].items() if counts["decorative"]] == [
-        "verification",
-        "calculation",
-        "other",
-    ]
+def test_the_address_holds_the_view_also_after_back(page):
+    open_trace(page, "preview of tts: run 1", 1)
+    page.fill("#rate", "29")
+    page.locator("#before .step").nth(2).click()
+
+    def view():
+        controls = [page.input_value(id) for id in ("#method", "#rate", "#trace")]
+        return controls, page.inner_html("#before"), page.inner_text("#traces")
+
+    expected, address = view(), page.url
+    load(page, address)
+    assert view() == expected
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_selector("body[data-ready]")
+    assert view() == expected
+    page.click("nav >> text=Results")
+    page.go_back()
+    page.wait_for_selector("#traces")
+    assert view() == expected
+    load(page, address.partition("#")[0] + "#view=traces&method=gone&trace=99&step=999&rate=x&sort=no")
+    assert page.text_content("#question") == "Ava buys books"
+
+
+def test_search_takes_words_in_any_order_and_keeps_the_selection(page):
+    open_trace(page, "tts 0.5, seed 0", 1)
+    for typed, count, question in (
+        ("SO ", 3, "A long one"),
+        ("books  ava ", 1, "Ava buys books"),
+        ("absent", 0, "No trace matches."),
+        ("", 3, "A long one"),
+    ):
+        page.fill("#search", typed)
+        assert (page.text_content("#count"), page.text_content("#question")) == (f"{count} of 3 rows", question)
+    page.select_option("#sort", "longest")
+    assert page.text_content("#trace option >> nth=0") == page.text_content("#question") == "A long one"
+    page.select_option("#method", "random 0.5, seed 1")
+    assert page.text_content("#question") == "A long one"
+
+
+def test_problems_stand_side_by_side_and_are_filtered(page):
+    page.click("nav >> text=Problems")
+    page.select_option("#set", "two")
+    page.select_option("#arm", "tts 0.5, seed 1")
+    assert page.locator("#show option").all_text_contents() == ["all (4)", "regressions (1)", "gains (1)", "capped (1)"]
+    page.select_option("#sample", "2")
+    for show, index, left, right in (
+        ("gains", 1, "wrong · answer: 8 · 21 tokens", "correct · answer: 7 · 21 tokens"),
+        ("regressions", 3, "correct · answer: 7", "no answer, hit the token cap · answer: none"),
+        ("capped", 3, "correct", "no answer"),
+    ):
+        page.select_option("#show", show)
+        assert page.text_content("#problem-question") == f"two problem {index} {MARKUP}"
+        for side, method, verdict in (("left", "base", left), ("right", "tts", right)):
+            assert page.text_content(f"#{side} .text") == f"{method} 1 wrote p{index}s1 {MARKUP}"
+            assert page.text_content(f"#{side} .verdict").startswith(verdict)
+    page.select_option("#beside", "random 0.5, seed 0")
+    assert page.text_content("#show option >> nth=1") == "regressions (0)"
+
+
+def test_a_page_that_is_short_of_room_keeps_every_verdict_and_the_text_of_what_changed(folder, monkeypatch):
+    tables = compare(load_records(folder))
+    monkeypatch.setattr(problems, "MAX_TEXT", 10_000)
+    arms = [arm for each in problems.problem_sets(folder, tables)["sets"] for arm in each["arms"]]
+    with_text = [[index for index, rows in enumerate(arm["samples"]) if "response" in rows[0]] for arm in arms]
+    assert (len(arms), {len(arm["samples"]) for arm in arms}, set().union(*with_text)) == (28, {4}, {1, 3})
+    monkeypatch.setattr(problems, "MAX_READ", 1)
+    assert problems.problem_sets(folder, tables)["left_out"] == 27
+
+
+def test_tables_and_plots_can_be_saved(page, folder):
+    def saved(kind):
+        with page.expect_download() as download:
+            page.click(f"a:text-is('{kind}') >> nth=0")
+        return download.value.path()
+
+    assert page.locator("table").first.bounding_box()["y"] < 200
+    assert "[95%]" in page.locator("table").first.text_content()
+    assert saved("LaTeX").read_text() in (folder / "results.tex").read_text()
+    assert [row["accuracy"] for row in csv.DictReader(saved("CSV").read_text().splitlines())] == ["0.625"] * 7
+    assert saved("PDF").read_bytes() == (folder / "plots" / "frontier-1.pdf").read_bytes()
+
+
+def test_no_view_scrolls_sideways(page):
+    for view in ("Results", "Problems", "Traces", "Analysis"):
+        page.click(f"nav >> text={view}")
+        for width in (320, 900):
+            page.set_viewport_size({"width": width, "height": 720})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, view
+
+
+@pytest.mark.parametrize(("scheme", "dark"), [("dark", True), ("light", False)])
+def test_struck_text_is_legible_on_any_shade(page, scheme, dark):
+    def colour(selector, name):
+        text = page.locator(selector).last.evaluate(f"element => getComputedStyle(element).{name}")
+        return list(map(float, text.partition("(")[2].rstrip(")").split(",")))
+
+    def luminance(rgb):  # as WCAG 2 defines it
+        linear = [v / 255 / 12.92 if v <= 10 else ((v / 255 + 0.055) / 1.055) ** 2.4 for v in rgb]
+        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+    page.emulate_media(color_scheme=scheme)
+    open_trace(page, "tts 0.5, seed 0", 0)
+    paper, (*shade, alpha) = colour("body", "backgroundColor"), colour(".legend .step", "backgroundColor")
+    assert (luminance(paper) < 0.5) == dark
+    for behind in (paper, [alpha * top + (1 - alpha) * under for top, under in zip(shade, paper, strict=True)]):
+        darker, lighter = sorted(map(luminance, (behind, colour("#before del", "color"))))
+        assert (lighter + 0.05) / (darker + 0.05) >= 4.5

@@ -1,10 +1,12 @@
 """One small file for each finished analysis, from which the report's sections are rebuilt."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from train.runtime.store import Row, Stage, read_json, write_json
+from train.results.records import read_all
+from train.runtime.store import ROWS, Row, Stage, read_jsonl, write_json
 from train.settings import Settings
+from tts.taxonomy import STEP_TYPES, count_types
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Finding:
 
 
 def record_finding(settings: Settings, stage: Stage) -> Finding:
+    """Add a finished analysis to the folder's report."""
     model, adapter = Path(settings.model.name).name, settings.model.adapter
     tuned = f" + {(adapter.parent if adapter.name == 'adapter' else adapter).name}" if adapter else ""
     label = f"{model}{tuned} on {Path(settings.traces or settings.data.train).stem}"
@@ -29,10 +32,21 @@ def record_finding(settings: Settings, stage: Stage) -> Finding:
 
 def load_findings(out: Path) -> list[Finding]:
     """Runs that would share a label are told apart by their stage."""
-    findings = [Finding(**read_json(file)) for file in out.glob("findings/[!.]*.json")]
+    findings = [_recounted(out, finding) for finding in read_all(out / "findings", Finding)]
     labels = [(finding.kind, finding.label) for finding in findings]
     told_apart = [
         Finding(f.stage, f.label if labels.count((f.kind, f.label)) == 1 else f"{f.label} ({f.stage})", f.data)
         for f in findings
     ]
     return sorted(told_apart, key=lambda finding: (finding.kind, finding.label))
+
+
+def _recounted(out: Path, finding: Finding) -> Finding:
+    """Step types that older rules counted are counted again, or left out where not every step is at hand."""
+    if finding.kind != "analyze" or tuple(finding.data["types"]) == STEP_TYPES:
+        return finding
+    file = out / finding.stage / ROWS
+    steps = [(s["text"], s["decorative"]) for row in read_jsonl(file) for s in row["steps"]] if file.exists() else []
+    return replace(
+        finding, data=finding.data | {"types": count_types(steps) if len(steps) == finding.data["steps"] else {}}
+    )

@@ -1,5 +1,6 @@
 """Accuracy against tokens, with the frontier."""
 
+from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
@@ -13,15 +14,14 @@ MARKERS = "os^DvPX<>"
 
 
 def frontier_figure(table: Table) -> Any:
-    figure = Figure(figsize=(2 + 4.2 * len(table.benchmarks), 3.8), layout="constrained")
+    """A panel for each benchmark, and a line for each method through its rates."""
     series: dict[str, list[Arm]] = {}
     for arm in table.arms:
-        series.setdefault(arm.method + (f" ({arm.variant})" if arm.variant else ""), []).append(arm)
+        series.setdefault(replace(arm, rate=0).label, []).append(arm)
+    figure = figure_for(table, list(series))
     styles = dict(zip([name for name in series if name != "base"], zip(cycle(COLOURS), cycle(MARKERS)), strict=False))
     legend = {}
-    for axes, benchmark in zip(
-        figure.subplots(1, len(table.benchmarks), squeeze=False)[0], table.benchmarks, strict=True
-    ):
+    for axes, benchmark in zip(figure.axes, table.benchmarks, strict=True):
         for name, arms in series.items():
             if shown := [arm for arm in arms if benchmark in arm.cells]:
                 legend[name] = _draw(axes, shown, benchmark, *styles.get(name, ("black", "*")))
@@ -29,21 +29,37 @@ def frontier_figure(table: Table) -> Any:
         best = frontier((cell.tokens, 100 * cell.accuracy.value) for cell in cells)
         best.append((max(cell.tokens for cell in cells), best[-1][1]))
         [legend["frontier"]] = axes.step(*zip(*best, strict=True), where="post", color="0.55", linestyle="--", zorder=0)
-        axes.set_title(benchmark, fontsize=11, parse_math=False)
         axes.set(xlabel="Mean tokens per response", ylabel="Accuracy (%)")
         axes.margins(x=0.1)
-        style_axes(axes)
     add_legend(figure, legend, "outside right center")
     return figure
 
 
+def figure_for(table: Table, labels: list[str], **options: Any) -> Any:
+    """A titled panel for each benchmark, with room for `labels` beside them."""
+    lines = [line for label in labels for line in wrapped(label).split("\n")]
+    width = 0.8 + 0.085 * max(map(len, lines)) + 4.2 * len(table.benchmarks)
+    figure = Figure(figsize=(width, max(3.8, 1 + 0.22 * len(lines))), layout="constrained")
+    figure.subplots(1, len(table.benchmarks), **options)
+    for axes, benchmark in zip(figure.axes, table.benchmarks, strict=True):
+        axes.set_title(benchmark, fontsize=11, parse_math=False)
+        style_axes(axes)
+    return figure
+
+
+def wrapped(label: str) -> str:
+    """A long label, with each of its settings on a line."""
+    return label if len(label) < 40 else label.replace(", ", ",\n")
+
+
 def add_legend(figure: Any, entries: dict[str, Any], place: str) -> None:
-    labels = [name if len(name) < 40 else name.replace(", ", ",\n") for name in entries]
-    for text in figure.legend(entries.values(), labels, loc=place, frameon=False).get_texts():
+    """One legend for the whole figure."""
+    for text in figure.legend(entries.values(), list(map(wrapped, entries)), loc=place, frameon=False).get_texts():
         text.set_parse_math(False)  # a user's $ is not the start of a formula
 
 
 def style_axes(axes: Any) -> None:
+    """The look that all our plots share."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
     axes.set_axisbelow(True)

@@ -3,9 +3,15 @@
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
+from typing import TypeVar
 
+from pydantic import TypeAdapter
+
+from train.errors import RunError
 from train.results.intervals import wilson
 from train.runtime.store import Row, digest, read_json, write_json
+
+Stored = TypeVar("Stored")
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,20 @@ class Record:
     groups: list[str] | None = None  # each problem's value in data.columns.group
     grades: str | None = None  # the folder whose rows hold each response with its `answer` and `verdict`
     dataset: str | None = None  # the folder of the training rows
+    responses: list[tuple[int, bool]] | None = None  # with several samples: each one's tokens, and whether it is right
+
+    def __post_init__(self) -> None:
+        lists = (self.correct, self.tokens, self.problems, self.thinking_tokens, self.groups)
+        if not self.correct or any(values is not None and len(values) != len(self.correct) for values in lists):
+            raise ValueError("a record has one value for each problem in each of its lists")
+
+    @property
+    def decoder(self) -> str:
+        """How it decoded, whether or not the model is tuned."""
+        return self.decode if self.training or self.adapter or self.method == "base" else self.method
 
     def metrics(self) -> Row:
+        """Its figures, as results.csv and W&B name them."""
         accuracy, count = fmean(self.correct), len(self.correct)
         low, high = wilson(accuracy, count)
         intervals = {"accuracy": accuracy, "accuracy_low": low, "accuracy_high": high}
@@ -43,6 +61,7 @@ class Record:
 
 
 def save_record(out: Path, record: Record) -> None:
+    """Add an evaluation to the folder's results."""
     # Not by its stages, so that an arm that a later version redoes replaces the old one.
     arm = [record.method, record.rate, record.seed, record.conditions, record.test_set, record.training]
     decoder = [record.decode, record.decoding] if record.decode != "plain" or record.decoding else []
@@ -50,5 +69,19 @@ def save_record(out: Path, record: Record) -> None:
 
 
 def load_records(out: Path) -> list[Record]:
-    records = [Record(**read_json(file)) for file in sorted(out.glob("results/[!.]*.json"))]
-    return sorted(records, key=lambda r: (r.method != "base", r.method, r.rate, r.seed, r.benchmark))
+    """Every finished evaluation, base first."""
+    return sorted(
+        read_all(out / "results", Record),
+        key=lambda r: (r.method != "base", r.method, r.decode != "plain", r.decode, r.rate, r.seed, r.benchmark),
+    )
+
+
+def read_all(folder: Path, kind: type[Stored]) -> list[Stored]:
+    """Each JSON file of a folder as the dataclass `kind`."""
+    adapter, found = TypeAdapter(kind), []
+    for file in sorted(folder.glob("[!.]*.json")):
+        try:
+            found.append(adapter.validate_python(read_json(file)))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise RunError(f"{file} is empty or damaged; delete it, and its job writes it again") from error
+    return found

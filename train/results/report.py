@@ -1,35 +1,54 @@
 """Rebuild everything that summarises a folder: results.csv, the tables, the plots and report.html."""
 
-import base64
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from train.results import tables
 from train.results.comparison import Table, compare
-from train.results.findings import Finding, load_findings
+from train.results.findings import load_findings
+from train.results.grid import as_csv
+from train.results.page import Plot, render_page
+from train.results.problems import problem_sets
 from train.results.records import load_records
 from train.results.sections import sections_of
 from train.results.sections.section import Section
-from train.runtime.store import ROWS, Row, locked, read_jsonl, replacing, write_text
+from train.results.traces import trace_sources
+from train.runtime.store import Row, locked, replacing, write_text
+
+_PLOTS = {
+    "frontier": (
+        "Accuracy against tokens",
+        "Numbers beside points are rates, and bars are 95% intervals of accuracy. No arm lies above and to the left of "
+        "the dashed frontier.",
+    ),
+    "lengths": ("Length of the responses", "Boxes are quartiles, and whiskers the 5th and 95th percentiles."),
+    "budget": (
+        "Accuracy within a token budget",
+        "A response that is longer than the budget counts as wrong; its answer is not forced.",
+    ),
+    "thinking": ("Thinking and answer tokens", "The answer is the part of a response that follows its reasoning."),
+}
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Report:
-    tables: list[Table]
-    rows: list[Row]
+    tables: list[tables.Grids]
+    rows: list[Row]  # of results.csv
     plots: list[Path]
     sections: list[Section]
+    differences: list[Row]  # the rows of comparison.csv
 
 
 def write_results_csv(out: Path) -> None:
     """Only results.csv, which is quick enough to write after every job."""
     with locked(out, "report"):
         if records := load_records(out):
-            write_text(out / "results.csv", tables.as_csv(tables.flat_rows(records)))
+            write_text(out / "results.csv", as_csv(tables.flat_rows(records)))
 
 
 def write_report(out: Path, against: Sequence[str] = ()) -> Report | None:
@@ -38,37 +57,63 @@ def write_report(out: Path, against: Sequence[str] = ()) -> Report | None:
         records, findings = load_records(out), load_findings(out)
         if not records and not findings:
             return None
-        from train.results.plot import frontier_figure
-
-        compared, rows, sections = compare(records), tables.flat_rows(records), sections_of(findings)
+        compared, rows, sections = compare(records, against), tables.flat_rows(records), sections_of(findings)
+        grids = list(map(tables.grids_of, compared))
+        differences = tables.comparison_rows(grids)
         if records:
-            write_text(out / "results.csv", tables.as_csv(rows))
-            write_text(out / "results.md", tables.as_markdown(compared))
-            write_text(out / "results.tex", tables.as_latex(compared))
-        plots = [out / "plots" / f"frontier-{number}.png" for number in range(1, len(compared) + 1)]
-        templates = Environment(loader=PackageLoader("train.results"), autoescape=True, undefined=StrictUndefined)
-        page = templates.get_template("report.html").render(
-            comparisons=[(t, _save(frontier_figure(t), plot)) for t, plot in zip(compared, plots, strict=True)],
-            sections=[(s, s.figure and _save(s.figure, out / "plots" / f"{s.name}.png")) for s in sections],
-            runs=_viewer_runs(out, findings),
-            text=tables,
+            _warn_of_absent(against, compared)
+            write_text(out / "results.csv", as_csv(rows))
+            write_text(out / "comparison.csv", as_csv(differences))
+            write_text(out / "results.md", tables.as_markdown(grids))
+            write_text(out / "results.tex", tables.as_latex(grids))
+        for stale in (file for kind in _PLOTS for file in out.glob(f"plots/{kind}-[0-9].p[nd][gf]")):
+            stale.unlink()
+        plots = [_plots(out, table, number) for number, table in enumerate(compared, start=1)]
+        page = render_page(
+            list(zip(grids, plots, strict=True)),
+            [(s, s.figure and Plot(_save(s.figure, out, s.name), s.title, "")) for s in sections],
+            problem_sets(out, compared),
+            trace_sources(out, compared, findings),
         )
         write_text(out / "report.html", page)
-        return Report(compared, rows, plots, sections)
+        return Report(grids, rows, [plot.file for group in plots for plot in group], sections, differences)
 
 
-def _save(figure: Any, path: Path) -> str:
-    """As PNG and PDF. Returns the PNG, encoded for the page."""
-    for suffix in (".png", ".pdf"):
-        with replacing(path.with_suffix(suffix)) as temporary:
-            figure.savefig(temporary, dpi=160)
-        figure.set_layout_engine("none")  # laying it out is half the time of saving it
-    return base64.b64encode(path.read_bytes()).decode()
+def _warn_of_absent(against: Sequence[str], compared: list[Table]) -> None:
+    for name in against:
+        if not any(table.named(name) for table in compared):
+            methods = ", ".join(sorted({arm.method for table in compared for arm in table.arms}))
+            log.warning("report.against names %r, which has no results yet; these have: %s", name, methods)
 
 
-def _viewer_runs(out: Path, findings: list[Finding]) -> list[Row]:
-    return [
-        {"label": finding.label, "total": finding.data["traces"], "traces": read_jsonl(out / finding.stage / ROWS)}
-        for finding in findings
-        if finding.kind == "analyze" and (out / finding.stage / ROWS).exists()
-    ]
+def _plots(out: Path, table: Table, number: int) -> list[Plot]:
+    from train.results import lengths, plot  # they import matplotlib, which takes a second
+
+    arms = lengths.shown_arms(table)
+    figures = {
+        "frontier": plot.frontier_figure(table),
+        "lengths": lengths.distribution_figure(table, arms),
+        "budget": lengths.budget_figure(table, arms),
+        "thinking": lengths.thinking_figure(table, arms),
+    }
+    plots = []
+    for kind, (title, note) in _PLOTS.items():
+        if kind != "frontier" and len(arms) < len(table.arms):
+            note += f" Shown: {len(arms)} of {len(table.arms)} arms, those in report.against and on the frontier first."
+        if figures[kind]:
+            plots.append(Plot(_save(figures[kind], out, f"{kind}-{number}"), title, note))
+    return plots
+
+
+def _save(figure: Any, out: Path, name: str) -> Path:
+    """As PDF and PNG."""
+    from matplotlib import rc_context
+
+    path = out / "plots" / f"{name}.png"
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=160)
+    figure.set_layout_engine("none")  # laying it out is half the time of saving it
+    # Publishers refuse the default Type 3 fonts. Without a date, equal results give an equal file.
+    with replacing(path.with_suffix(".pdf")) as temporary, rc_context({"pdf.fonttype": 42}):
+        figure.savefig(temporary, metadata={"CreationDate": None})
+    return path

@@ -1,87 +1,63 @@
-"""The comparison as text: for the terminal, Markdown, LaTeX and CSV."""
+"""What the comparison's tables say, and the rows of results.csv."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
 
-from train.results.comparison import Arm, Cell, Table, variant_of
+from train.results.comparison import Arm, Cell, Table
+from train.results.grid import Grid, aligned, markdown_text
 from train.results.intervals import Estimate
+from train.results.labels import grouped, variants
+from train.results.outcomes import Change, Outcomes, problem_ids
 from train.results.records import Record
 from train.runtime.store import FORMAT, Row, digest
 
-DETAIL_HEADER = ["method", "seeds", "removed", "accuracy % [95%]", "vs base [95%]", "tokens", "vs base [95%]", "capped"]
+MAX_GROUPS = 20
 _MISSING = "-"
+_ACCURACY, _SAVED = "accuracy % [95%]", "tokens saved % [95%]"
 
 
-def detail_rows(table: Table, benchmark: str) -> list[list[str]]:
-    """Everything about one benchmark, in the columns of `DETAIL_HEADER`."""
-    return [_details(arm, arm.cells[benchmark]) for arm in table.arms if benchmark in arm.cells]
+@dataclass(frozen=True)
+class Grids:
+    """A table in all its forms."""
+
+    title: str
+    overview: Grid  # the paper's layout
+    details: list[Grid]  # for each benchmark, against base and then against the other references
+    breakdowns: list[Grid]
 
 
-def paper_rows(table: Table) -> list[list[str]]:
-    """The paper's layout: for each arm, accuracy and tokens on each benchmark."""
-    rows = []
-    for arm in table.arms:
-        cells = [arm.cells.get(benchmark) for benchmark in table.benchmarks]
-        pairs = [(_accuracy(cell), _tokens(cell)) if cell else (_MISSING, _MISSING) for cell in cells]
-        rows.append([arm.label, *(text for pair in pairs for text in pair)])
-    return rows
+def grids_of(table: Table) -> Grids:
+    """All the intervals are worked out here, once."""
+    details = [grid for name in table.benchmarks for grid in (_details(table, name), _differences(table, name))]
+    breakdowns = [_breakdown(table, name) for name in table.benchmarks]
+    return Grids(table.title, _overview(table), list(filter(None, details)), list(filter(None, breakdowns)))
 
 
-def as_terminal(tables: Sequence[Table]) -> str:
-    grids = [(table, benchmark) for table in tables for benchmark in table.benchmarks]
-    return "\n\n".join(
-        aligned(f"{name}: {table.title}", DETAIL_HEADER, detail_rows(table, name)) for table, name in grids
-    )
+def as_terminal(tables: Sequence[Grids]) -> str:
+    """The tables with intervals."""
+    return "\n\n".join(aligned(f"{g.caption}: {t.title}", g.header, g.rows) for t in tables for g in t.details)
 
 
-def aligned(caption: str, header: list[str], rows: list[list[str]]) -> str:
-    rows = [header, *rows] if rows else []
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-    return "\n".join([caption, *lines])
-
-
-def as_markdown(tables: Sequence[Table]) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*|<>&]|\](?=\()|(?<![A-Za-z0-9])_", r"\\\g<0>", " ".join(text.split()))
-
-    def grid(header: list[str], rows: list[list[str]]) -> str:
-        lines = [list(map(escaped, header)), ["---", *["---:"] * (len(header) - 1)], *(map(escaped, r) for r in rows)]
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
+def as_markdown(tables: Sequence[Grids]) -> str:
+    """results.md."""
     blocks = []
     for table in tables:
-        header = ["method", *(f"{name} {what}" for name in table.benchmarks for what in ("accuracy %", "tokens"))]
-        blocks += [f"## {escaped(table.title)}", grid(header, paper_rows(table))]
-        for benchmark in table.benchmarks:
-            blocks += [f"### {escaped(benchmark)}", grid(DETAIL_HEADER, detail_rows(table, benchmark))]
+        blocks += [f"## {markdown_text(table.title)}", table.overview.markdown()]
+        for grid in table.details + table.breakdowns:
+            blocks += [f"### {markdown_text(grid.caption)}", *([grid.markdown()] if grid.rows else [])]
     return "\n\n".join(blocks) + "\n"
 
 
-def as_latex(tables: Sequence[Table]) -> str:
-    """For the booktabs package."""
-    named = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-    escapes = str.maketrans(named | {char: "\\" + char for char in "&%$#_{}"})
-    lines = []
-    for table in tables:
-        count = len(table.benchmarks)
-        lines += [
-            r"\begin{table}",
-            r"\centering",
-            rf"\begin{{tabular}}{{l{'rr' * count}}}",
-            r"\toprule",
-            "".join(rf" & \multicolumn{{2}}{{c}}{{{name.translate(escapes)}}}" for name in table.benchmarks) + r" \\",
-            "Method" + r" & Acc. $\uparrow$ & Tokens $\downarrow$" * count + r" \\",
-            r"\midrule",
-            *(" & ".join(text.translate(escapes) for text in row) + r" \\" for row in paper_rows(table)),
-            r"\bottomrule",
-            r"\end{tabular}",
-            rf"\caption{{{table.title.translate(escapes)}}}",
-            r"\end{table}",
-        ]
-    return "\n".join(lines) + "\n"
+def as_latex(tables: Sequence[Grids]) -> str:
+    """results.tex."""
+    return "\n".join(g.latex(t.title) for t in tables for g in (t.overview, *t.details, *t.breakdowns) if g.rows)
+
+
+def comparison_rows(tables: Sequence[Grids]) -> list[Row]:
+    """The rows of comparison.csv."""
+    return [row for table in tables for grid in table.details + table.breakdowns for row in grid.numbers]
 
 
 def flat_rows(records: Sequence[Record]) -> list[Row]:
@@ -97,36 +73,107 @@ def flat_rows(records: Sequence[Record]) -> list[Row]:
             "model": record.model,
             "conditions": digest(record.conditions),
             "test_set": record.test_set,
-            "variant": variant_of(record, records),
+            "variant": variant,
             "adapter": record.adapter,
             "evaluation": record.evaluation,
             "format": FORMAT,
+            "decode": record.decoder,
+            "thinking_tokens": fmean(record.thinking_tokens) if record.thinking_tokens else None,
         }
-        for record in records
+        for record, variant in zip(records, variants(records), strict=True)
     ]
 
 
-def as_csv(rows: Sequence[Row]) -> str:
-    def inert(value: object) -> object:
-        """A spreadsheet would run text that starts like a formula."""
-        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r]", value) else value
+def _overview(table: Table) -> Grid:
+    rows, numbers = [], []
+    for arm in table.arms:
+        row, values = [arm.label], dict[str, object](method=arm.label)
+        for name in table.benchmarks:
+            cell = arm.cells.get(name)
+            row += [_accuracy(cell), _tokens(cell)] if cell else [_MISSING, _MISSING]
+            values |= {f"{name} accuracy": cell and cell.accuracy.value, f"{name} tokens": cell and cell.tokens}
+        rows.append(row)
+        numbers.append(values)
+    header = ["method", *["accuracy %", "tokens"] * len(table.benchmarks)]
+    return Grid("Accuracy and mean tokens", header, rows, numbers, table.benchmarks)
 
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([rows[0].keys(), *(map(inert, row.values()) for row in rows)])
-    return text.getvalue()
+
+def _details(table: Table, benchmark: str) -> Grid:
+    rows, numbers = [], []
+    for arm in _on(table, benchmark):
+        cell, change = arm.cells[benchmark], table.change(arm, benchmark, "base")
+        gain, saved = _changes(change, cell.outcomes)
+        removed = _MISSING if arm.achieved_rate is None else f"{arm.achieved_rate:z.0%}"
+        accuracy = f"{_accuracy(cell)} {_interval(cell.accuracy, '.1f')}"
+        seeds = str(len(cell.records))
+        rows.append([arm.label, seeds, removed, accuracy, gain, _tokens(cell), saved, f"{cell.capped:.0%}"])
+        numbers.append(_numbers(table, arm, benchmark, cell.outcomes, change))
+    header = ["method", "seeds", "removed", _ACCURACY, "vs base [95%]", "tokens", _SAVED, "capped"]
+    return Grid(benchmark, header, rows, numbers)
 
 
-def _details(arm: Arm, cell: Cell) -> list[str]:
-    return [
-        arm.label,
-        str(cell.seeds),
-        _MISSING if arm.achieved_rate is None else f"{arm.achieved_rate:.0%}",
-        f"{_accuracy(cell)} [{100 * cell.accuracy.low:.1f}, {100 * cell.accuracy.high:.1f}]",
-        _change(cell.accuracy_change, "+.1f", ""),
-        _tokens(cell),
-        _change(cell.tokens_change, "+.0f", "%"),
-        f"{cell.capped:.0%}",
-    ]
+def _differences(table: Table, benchmark: str) -> Grid | None:
+    rows, numbers = [], []
+    for name in table.against:
+        for arm in _on(table, benchmark):
+            if arm.method != "base" and (change := table.change(arm, benchmark, name)):
+                outcomes = arm.cells[benchmark].outcomes
+                rows.append([arm.label, change.against, *_changes(change, outcomes)])
+                numbers.append(_numbers(table, arm, benchmark, outcomes, change))
+    header = ["method", "against", "accuracy change [95%]", _SAVED]
+    return Grid(f"{benchmark}, against {', '.join(table.against)}", header, rows, numbers) if rows else None
+
+
+def _breakdown(table: Table, benchmark: str) -> Grid | None:
+    records = (record for arm in _on(table, benchmark) for record in arm.cells[benchmark].records if record.groups)
+    if not (record := next(records, None)):
+        return None
+    group_of = dict(zip(problem_ids(record), record.groups or [], strict=True))
+    groups, caption = grouped(group_of, group_of.__getitem__), f"{benchmark}, by group"
+    if len(groups) > MAX_GROUPS:
+        return Grid(f"{caption}: not shown, as it has {len(groups)} groups and the limit is {MAX_GROUPS}", [], [])
+    rows, numbers = [], []
+    for group in sorted(groups, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)):
+        for arm in _on(table, benchmark):
+            if (outcomes := arm.cells[benchmark].outcomes.only(groups[group])).places:
+                change = table.change(arm, benchmark, "base", groups[group])
+                gain, saved = _changes(change, outcomes)
+                count, accuracy = str(len(outcomes.places)), _estimate(outcomes.accuracy, ".1f")
+                rows.append(
+                    [arm.label, group or "(none)", count, accuracy, gain, f"{outcomes.tokens.mean():.0f}", saved]
+                )
+                numbers.append(_numbers(table, arm, benchmark, outcomes, change, group or "(none)"))
+    return Grid(caption, ["method", "group", "n", _ACCURACY, "vs base [95%]", "tokens", _SAVED], rows, numbers)
+
+
+def _numbers(
+    table: Table, arm: Arm, benchmark: str, outcomes: Outcomes, change: Change | None, group: str | None = None
+) -> Row:
+    def columns(name: str, estimate: Estimate | None) -> Row:
+        return estimate.columns(name) if estimate else dict.fromkeys(Estimate(0, 0, 0).columns(name))
+
+    cell = arm.cells[benchmark]
+    return {
+        "table": table.title,
+        **{key: getattr(cell.records[0], key) for key in ("benchmark", "test_set")},
+        "arm": arm.label,
+        **{key: getattr(arm, key) for key in ("method", "rate", "achieved_rate")},
+        "seeds": len(cell.records),
+        "group": group,
+        "n": len(outcomes.places),
+        **columns("accuracy", outcomes.accuracy),
+        "tokens": float(outcomes.tokens.mean()),
+        "thinking_tokens": None if group else cell.thinking_tokens,
+        "capped": None if group else cell.capped,
+        "against": change.against if change else None,
+        "paired": change.n if change else None,
+        **columns("accuracy_change", change.accuracy if change else None),
+        **columns("tokens_saved", change.saved if change else None),
+    }
+
+
+def _on(table: Table, benchmark: str) -> list[Arm]:
+    return [arm for arm in table.arms if benchmark in arm.cells]
 
 
 def _accuracy(cell: Cell) -> str:
@@ -138,7 +185,16 @@ def _tokens(cell: Cell) -> str:
     return f"{cell.tokens:.0f}" + ("" if cell.tokens_spread is None else f" ± {cell.tokens_spread:.0f}")
 
 
-def _change(change: Estimate | None, style: str, unit: str) -> str:
+def _changes(change: Change | None, outcomes: Outcomes) -> tuple[str, str]:
     if change is None:
-        return _MISSING
-    return f"{100 * change.value:{style}}{unit} [{100 * change.low:{style}}, {100 * change.high:{style}}]"
+        return _MISSING, _MISSING
+    fewer = f" (n={change.n})" if change.n < len(outcomes.places) else ""
+    return _estimate(change.accuracy, "+z.1f") + fewer, _estimate(change.saved, "z.0f") + fewer
+
+
+def _estimate(estimate: Estimate, style: str) -> str:
+    return f"{100 * estimate.value:{style}} {_interval(estimate, style)}"
+
+
+def _interval(estimate: Estimate, style: str) -> str:
+    return f"[{100 * estimate.low:{style}}, {100 * estimate.high:{style}}]"

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +103,7 @@ def write_jsonl(path: Path, rows: Iterable[Row]) -> None:
         file.writelines(map(json_line, rows))
 
 
-def read_jsonl(path: Path) -> list[Row]:
+def read_jsonl(path: Path, limit: int | None = None) -> list[Row]:
     """The whole lines of a file of ours. A last line without its newline was torn by a kill."""
     with path.open("rb") as file:
-        return [json.loads(line) for line in file if line.endswith(b"\n")]
+        return [json.loads(line) for line in islice(file, limit) if line.endswith(b"\n")]

@@ -1,7 +1,7 @@
 """The statistics of section 4, and the traces that the viewer shows."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,8 @@ from train.runtime.store import ROWS, Row, Stage, cached, write_jsonl
 from tts import ScoredTrace
 from tts.chain import chain_order
 from tts.pruning import ranked
-from tts.taxonomy import STEP_TYPES, step_type
+from tts.scored import DECORATIVE
+from tts.taxonomy import STEP_TYPES, count_types
 
 VIEWER_TRACES = 300
 HISTOGRAM_BINS, POSITION_BINS = 20, 10
@@ -25,10 +26,16 @@ def analyze(out: Path, scores: Stage) -> Stage:
         write_jsonl(folder / ROWS, map(viewer_row, traces[:VIEWER_TRACES]))
         return statistics(traces) | {"left_out": scores.summary["n"] - len(traces)}
 
-    return cached(out, "analyze", {"version": 1, "scores": scores.folder.name}, work)
+    stage = cached(out, "analyze", {"version": 1, "scores": scores.folder.name}, work)
+    if tuple(stage.summary["types"]) == STEP_TYPES:
+        return stage
+    # Counted by older rules. A new version of the stage would list the run twice in the report.
+    steps = ((step["text"], step["tts"] <= DECORATIVE) for row in scores.rows() for step in row.get("steps", []))
+    return replace(stage, summary=stage.summary | {"types": count_types(steps)})
 
 
 def statistics(traces: list[ScoredTrace]) -> Row:
+    """All that the report says of one scoring run."""
     steps = [step for trace in traces for step in trace.steps]
     counts = [len(trace.steps) for trace in traces]
     tts, decorative = np.array([step.tts for step in steps]), np.array([step.decorative for step in steps])
@@ -41,8 +48,6 @@ def statistics(traces: list[ScoredTrace]) -> Row:
     effects = np.abs([(step.necessity, step.sufficiency) for step in steps])
     quadrants = Counter(map(tuple, (effects > effects.mean(axis=0)).tolist()))
     position = np.array([(2 * index + 1) * POSITION_BINS // (2 * count) for count in counts for index in range(count)])
-    types = [step_type(step.text) for step in steps]
-    all_types, decorative_types = Counter(types), Counter(np.array(types)[decorative].tolist())
     return {
         "traces": len(traces),
         "steps": len(steps),
@@ -58,7 +63,7 @@ def statistics(traces: list[ScoredTrace]) -> Row:
             "both": quadrants[True, True],
         },
         "by_position": [float(tts[position == i].mean()) if i in position else None for i in range(POSITION_BINS)],
-        "types": {name: {"steps": all_types[name], "decorative": decorative_types[name]} for name in STEP_TYPES},
+        "types": count_types((step.text, step.decorative) for step in steps),
     }
 
 

@@ -7,6 +7,7 @@ from train.results.sections.section import Section
 
 
 def sections_of(findings: Sequence[Finding]) -> list[Section]:
+    """One section for all the scoring runs, and one for each other finding."""
     if not findings:
         return []
     from train.results.sections import reprompt, scores, steering  # they import matplotlib, which takes a second

@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from train.results.findings import Finding
+from train.results.grid import Grid
 from train.results.intervals import wilson
 from train.results.plot import COLOURS, MARKERS, add_legend, style_axes
-from train.results.sections.section import Grid, Section, share_with_interval
+from train.results.sections.section import Section, share_with_interval
 from train.runtime.store import Row
 
 _CURVES = {"lowest": "lowest TTS removed", "highest": "highest TTS removed", "random": "random steps removed"}
@@ -23,6 +24,7 @@ _NOTE = (
 
 
 def section(finding: Finding) -> Section:
+    """Accuracy under each way to shorten the reasoning."""
     data = finding.data
     rows = [
         [

@@ -8,22 +8,26 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from train.results.findings import Finding
+from train.results.grid import Grid
 from train.results.plot import COLOURS, add_legend, style_axes
-from train.results.sections.section import Grid, Section
+from train.results.sections.section import Section
 from train.runtime.store import Row
 from tts.scored import DECORATIVE
 
 _NOTE = (
     f"A step is decorative at TTS {DECORATIVE} or less. Intervals resample whole traces. A step counts as necessary or "
     "sufficient when the size of that effect is above the run's mean. Traces that were skipped, or that have no step "
-    "before their answer, are left out."
+    "before their answer, are left out. What a step does is decided by keyword rules, not by a model: a calculation "
+    "has arithmetic or an equation, and a step that only mentions a number counts as “number”."
 )
 
 
 def section(findings: Sequence[Finding]) -> Section:
+    """The statistics of every scoring run, in one table and one figure."""
     header = ["run", "traces", "left out", "steps", "mean TTS [95%]", "decorative % [95%]", "TTS > 0.3", "TTS > 0.7"]
     grid = Grid("True Thinking Scores", header, [[finding.label, *_cells(finding.data)] for finding in findings])
-    return Section("scores", "Which steps matter", [grid], _figure(findings), _NOTE)
+    uncounted = [f" Score {f.label} again to count what its steps do." for f in findings if not f.data["types"]]
+    return Section("scores", "Which steps matter", [grid], _figure(findings), _NOTE + "".join(uncounted))
 
 
 def _cells(data: Row) -> list[str]:
@@ -48,6 +52,8 @@ def _figure(findings: Sequence[Finding]) -> Any:
         [legend[finding.label]] = position.plot(centres[filled], means[filled], "o-", color=colour, markersize=4)
         decorative = {name: counts["decorative"] for name, counts in data["types"].items()}
         for axes, counts in ((quadrants, data["quadrants"]), (types, decorative)):
+            if not counts:
+                continue
             height, places = 0.8 / len(findings), np.arange(len(counts))
             shares = 100 * np.array(list(counts.values())) / max(1, sum(counts.values()))
             bars = axes.barh(places - 0.4 + (slot + 0.5) * height, shares, height, color=colour)
@@ -56,7 +62,7 @@ def _figure(findings: Sequence[Finding]) -> Any:
     histogram.set(title="Distribution of TTS", xlabel="TTS", ylabel="Steps (%)", yscale="log")
     position.set(title="TTS by position", xlabel="Position in the reasoning (%)", ylabel="Mean TTS", ylim=(0, None))
     quadrants.set(title="Necessity and sufficiency", xlabel="Steps (%)")
-    types.set(title="What decorative steps do", xlabel="Decorative steps (%)")
+    types.set(title="What decorative steps do, by keyword rules", xlabel="Decorative steps (%)")
     for axes in (quadrants, types):
         axes.invert_yaxis()
     for axes in figure.axes:

@@ -3,14 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from train.results.grid import Grid
 from train.results.intervals import wilson
-
-
-@dataclass(frozen=True)
-class Grid:
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -23,5 +17,6 @@ class Section:
 
 
 def share_with_interval(share: float, count: int) -> str:
+    """In percent, with its Wilson interval."""
     low, high = wilson(share, count)
     return f"{100 * share:.0f} [{100 * low:.0f}, {100 * high:.0f}]"

@@ -5,8 +5,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from train.results.findings import Finding
+from train.results.grid import Grid
 from train.results.plot import COLOURS, MARKERS, add_legend, style_axes
-from train.results.sections.section import Grid, Section, share_with_interval
+from train.results.sections.section import Section, share_with_interval
 from train.runtime.store import Row
 
 _TESTS = {"engagement": "Engagement", "disengagement": "Disengagement", "self_verification": "Self-verification"}
@@ -26,6 +27,7 @@ _NOTE = (
 
 
 def section(finding: Finding) -> Section:
+    """The flips of each test, at the best layer and by layer."""
     tests = finding.data["tests"]
     shown = {name: tests[name] for name in _TESTS if name in tests and tests[name]["cases"].get("test")}
     grids = [
