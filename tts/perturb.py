@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from decimal import Context, Decimal
 
+from tts.numbers import NUMERAL, split_numeral
+
 OFFSETS = (-3, -2, -1, 1, 2, 3)
 
 _NUMBER = re.compile(
@@ -13,12 +15,8 @@ _NUMBER = re.compile(
           | \b[Ss]teps?[ ]\d{1,3}\b(?![.,]\d)
           | \b(?:Case|Part|Method|Approach|Option|Solution|Example|Equation)[ ]\d{1,3}(?=[*_]*:)
         )
-      | (?P<whole>
-            [1-9]\d{0,2}(?P<separator>,\\!|\{,\}|\\,|,)\d{3}(?:(?P=separator)\d{3})*(?!\d)
-          | \d++
-          | (?<![\w.)\]}])(?=\.\d)
-        )(?P<decimals>\.\d++)?
-    """,
+      | """
+    + NUMERAL,
     re.VERBOSE | re.MULTILINE | re.ASCII,
 )
 
@@ -43,11 +41,11 @@ def find_numbers(text: str) -> Iterator[re.Match[str]]:
 
 
 def _shift(number: re.Match[str], rng: random.Random) -> str:
-    separator = number["separator"]
-    digits = number["whole"].replace(separator or ",", "") or "0"
+    digits, separator, decimals = split_numeral(number[0])
+    digits = digits or "0"
     # Decimal, because int() refuses more than 4,300 digits.
     value = Decimal(digits)
     offset = rng.choice([offset for offset in OFFSETS if value >= -offset])
     moved = Context(prec=len(digits) + 1, Emax=len(digits) + 1).add(value, offset)
     whole = f"{moved:,f}".replace(",", separator) if separator else f"{moved:f}"
-    return whole.zfill(len(digits) if digits.startswith("0") else 0) + (number["decimals"] or "")
+    return whole.zfill(len(digits) if digits.startswith("0") else 0) + decimals
