@@ -153,7 +153,14 @@ def test_positions_beside_options_of_an_unknown_name_are_refused():
         ("#### Step 1\nAdd 1.5 and 2. Therefore, the answer is 3.5 miles in all.", "3.5"),
         ("It starts at 3. The answer is 3:15.", "3:15"),
         ("Add them. <answer>12</answer>", "12"),
+        ("So the answer is $\\$18.90$.", "\\$18.90"),
+        ("The answer is: 5.4 \\text{ cents}", "5.4 \\text{ cents}"),
+        ("The answer is 5 and 7.", "5 and 7"),
+        ("The answer is 5 million.", "5 million"),
         (["7", "7"], "7"),
+        ("['7']", "7"),
+        ("[2, 5]", "[2, 5]"),
+        ("９", "9"),
         ("f(x) = 2x for all real x", "f(x) = 2x for all real x"),
     ],
 )
@@ -258,6 +265,28 @@ def test_exemplars_in_st_icls_layout_have_their_solutions_as_responses(tmp_path)
     assert [(trace["response"], trace["gold"]) for trace in traces] == [(solutions[0], "12"), (solutions[1], "")]
     with pytest.raises(RunError, match="no response column"):
         read(rows[0] | {"attempt": "I think that it is 11."}, responses=True)
+
+
+def test_rows_of_any_shape_are_read_or_refused_but_never_crash():
+    rng = random.Random(0)
+    columns = ["question", "answer", "choices", "options", "messages", "responses", "context", "level", "a", "b"]
+    names = [*columns, "role", "content", "type", "text", "label"]
+    leaves = [None, "", "A", "user", "text", "a) x b) y", "[1]", "{}", 0, 1, 2.5, True, b"x", float("nan")]
+
+    def value(depth):
+        items = [value(depth - 1) for _ in range(rng.randint(0, 3) if depth else 0)]
+        return rng.choice([*rng.choices(leaves, k=2), items, dict(zip(rng.sample(names, 3), items, strict=False))])
+
+    outcomes = Counter()
+    for _ in range(1000):
+        usual = {"question": "q", "answer": "1", "response": "r"}
+        try:
+            rows = read(usual | {name: value(3) for name in rng.sample(columns, 2)}, responses=True)
+            outcomes["read"] += 1
+            assert all(row["question"] and row["gold"] and isinstance(row["response"], str) for row in rows)
+        except RunError:
+            outcomes["refused"] += 1
+    assert min(outcomes["read"], outcomes["refused"]) > 100
 
 
 ROWS = [{"question": f"q{n}", "answer": str(n)} for n in range(4)]

@@ -46,6 +46,7 @@ def test_a_header_of_unusual_names_is_found_under_a_title():
     [
         *((f"Half?,{cell},r", "failed formula or a missing value") for cell in ("#DIV/0!", "#NAME?", "#N/A", "NaN")),
         *((f"Half?,{cell},r", "made a date") for cell in ("2-Jan", "Jan-02", "02. Jan", "1/2/2025", "3:15:00 AM")),
+        *((f"Loss?,{cell},r", "may be negative") for cell in ("(4)", "4-")),
         ("#REF!,1,r", "the question is #REF!"),
         ("Half?,1,#VALUE!", "the response is #VALUE!"),
         ("Many?,1.23457E+11,r", "rounded"),

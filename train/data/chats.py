@@ -3,7 +3,7 @@
 from typing import Any
 
 from train.data.cells import Unreadable, filled, listed, structure
-from train.data.names import CHATS, USUAL
+from train.data.names import CHATS, USUAL, plain
 from train.runtime.store import Row
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
@@ -17,7 +17,7 @@ def with_chats_opened(cells: Row) -> Row:
         turns = structure(cells.get(name))
         if isinstance(turns, list) and turns and all(map(_role, turns)):
             del opened[name]
-            opened |= {f"{name}.{part}": value for part, value in _last_exchange(turns).items()}
+            opened |= {f"{name}.{part}": value for part, value in _last_exchange(turns).items() if value is not None}
     return opened
 
 
@@ -27,6 +27,7 @@ def spoken(content: Any) -> Any:
         for key in ("message", "content", "value", "text", "stem"):
             if key in content:
                 return spoken(content[key])
+        return None if _role(content) else content
     if not _is_parts(content):
         return content
     said = [part for part in content if part["type"] not in _THOUGHTS]
@@ -59,14 +60,14 @@ def _last_exchange(turns: list[Row]) -> Row:
     asked = max((index for index, role in enumerate(roles) if role == "user"), default=0)
     # An assistant's turn before the last question is an exemplar, not the response.
     last = dict(zip(roles[asked:], turns[asked:], strict=True))
-    parts = {role: spoken(last[role]) for role in ("user", "assistant") if role in last}
+    parts: Row = {role: spoken(last[role]) for role in ("user", "assistant") if role in last}
     parts |= {"reasoning": thought(last.get("assistant")), "system": "system" in roles or None}
     return parts | {"earlier_turns": any(role != "system" for role in roles[:asked]) or None}
 
 
 def _role(turn: Any) -> str | None:
     role = turn.get("role") or turn.get("from") if isinstance(turn, dict) else None
-    return _ROLES.get(role.lower(), role.lower()) if isinstance(role, str) else None
+    return _ROLES.get(plain(role), plain(role)) if isinstance(role, str) else None
 
 
 def _is_parts(content: Any) -> bool:

@@ -107,7 +107,10 @@ def _asked(question: str, options: list[Option]) -> str:
 def _with_own_labels(value: Any) -> list[Option]:
     """Either layout of CommonsenseQA and ARC, whose labels and texts are shown untouched."""
     if isinstance(value, dict) and {"label", "text"} <= set(value):
-        value = [{"label": label, "text": item} for label, item in zip(value["label"], value["text"], strict=True)]
+        value = [
+            {"label": label, "text": item}
+            for label, item in zip(listed(value["label"]), listed(value["text"]), strict=True)
+        ]
     if not all(isinstance(item, dict) and {"label", "text"} <= set(item) for item in listed(value)):
         return []
     return [Option(str(item["label"]), text(item["text"], "choices"), str(item["label"]).upper()) for item in value]
@@ -141,7 +144,8 @@ def _inline(written: str) -> dict[str, str]:
     """The options in "A) one B) two". All the labels must have the style of the first."""
     found: dict[str, str] = {}
     for first in _FIRST_LABEL.finditer(written):
-        rest, options = written[first.end() :], []
+        rest = written[first.end() :]
+        options: list[str] = []
         for letter in ascii_uppercase[1:] if first[2] == "A" else ascii_uppercase[1:].lower():
             label = re.escape(f"{first[1]}{letter}{first[3]}")
             # One that starts a line goes first, since an option may end in "vitamin B."

@@ -59,19 +59,20 @@ def find_layout(source: str, columns: dict[str, list[Any]], chosen: Layout, fiel
 
 def missing(source: str, field: str, wanted: list[str] | None, columns: dict[str, list[Any]]) -> RunError:
     """The error for a field that no column supplies."""
-    if any(name.count("_") > 5 for name in columns):
+    if any(name.count("_") > 5 and "." not in name[:-1] for name in columns):
         return RunError(f"{source} has no {field} column, and seems to have no header; add a line of column names")
     lacks = f"no column {','.join(wanted)}" if wanted else f"no {field} column"
     empty = [name for name in USUAL[field] if name in columns]
     lacks += f" ({empty[0]} is empty, or holds something else)" if empty else ""
-    return RunError(f"{source} has {lacks}; set data.columns.{field} to one of: {', '.join(columns)}")
+    shown = sorted(columns, key=lambda name: name.count("."))[:40]  # a nested mapping may have a key for each token
+    return RunError(f"{source} has {lacks}; set data.columns.{field} to one of: {', '.join(shown)}")
 
 
 def described(layout: Layout, columns: dict[str, list[Any]]) -> str:
     """Which columns are read, and which are not."""
     read = [name for names in layout.values() for name in names]
-    unread = [name for name, values in columns.items() if values and not any(_overlap(name, other) for other in read)]
-    ignored = [name for name in unread if name.rpartition(".")[0] not in unread]
+    unread = {name for name, values in columns.items() if values and not any(_overlap(name, other) for other in read)}
+    ignored = [name for name in columns if name in unread and name.rpartition(".")[0] not in unread]
     uses = ", ".join(f"{field} from {'+'.join(names)}" for field, names in layout.items() if names)
     return f"{uses}; ignored {', '.join(ignored) or 'no column'}"
 

@@ -37,8 +37,7 @@ def responses_of(row: Row, layout: Layout) -> list[Row]:
 def _response(cells: Row, layout: Layout) -> Row:
     message = cells[layout["response"][0]]
     response = "\n".join(text(spoken(cells[name]), name) for name in layout["response"])
-    if response.startswith("#"):
-        check_not_an_error(response, "response")
+    check_not_an_error(response, "response")
     reasoning = "\n".join(text(cells[name], name) for name in layout["reasoning"])
     reasoning = reasoning if filled(reasoning) else text(thought(message), layout["response"][0])
     apart = reasoning.strip() and not find_markers(response) and reasoning.strip() not in response

@@ -45,9 +45,14 @@ def table_rows(name: str, lines: list[str]) -> tuple[list[tuple[str, Row]], str]
     return rows, separator
 
 
+def is_missing(cell: str) -> bool:
+    """Whether the cell is how some program writes that it has no value."""
+    return bool(_MISSING.fullmatch(cell))
+
+
 def check_not_an_error(cell: str, field: str) -> None:
     """Refuse what a failed formula or a missing value leaves behind. It survives conversion to any format."""
-    if _FORMULA_ERROR.fullmatch(cell) or _MISSING.fullmatch(cell):
+    if _FORMULA_ERROR.fullmatch(cell) or (field in ("question", "answer") and is_missing(cell)):
         raise ValueError(f"the {field} is {cell}, which stands for a failed formula or a missing value")
 
 
@@ -60,12 +65,13 @@ def check_not_converted(cell: str, question: str, field: str) -> None:
         raise ValueError(f"the {field} {cell} looks like a long number that a spreadsheet rounded; {mend}")
     if re.match(r'=(?:[A-Z]+[(\d]|")', cell):
         raise ValueError(f"the {field} {cell} is a formula; save its value")
-    if _FORMULA_ERROR.fullmatch(cell):
-        check_not_an_error(cell, field)
+    check_not_an_error(cell, field)
 
 
-def check_decimal_mark(gold: str, separator: str) -> None:
-    """Refuse a number that means one thing in English and another in German."""
+def check_number_format(gold: str, question: str, separator: str) -> None:
+    """Refuse a number whose value depends on the spreadsheet's settings."""
+    if re.fullmatch(r"\(\d+(?:\.\d+)?\)|\d[\d,.]*-", gold) and gold not in question:
+        raise ValueError(f"the answer {gold} may be negative; write a minus sign first, or the number alone")
     if separator == ";" and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", gold):
         raise ValueError(f"with semicolons, {gold} may be thousands or decimals; save the file with commas")
     if re.fullmatch(r"-?[\d.]+,(?:\d\d?|\d{4,})|-?0,\d+", gold):
