@@ -1,6 +1,7 @@
 """Time the scorer against one pass per probe, a KV-cache loop and one plain pass, on the same real traces.
 
 python scripts/benchmark_scoring.py TRACES.jsonl --lengths 500 2000
+python scripts/benchmark_scoring.py TRACES.jsonl --shape qwen_slice --dtype bfloat16 --lengths 8000 --probed-steps 0
 python scripts/benchmark_scoring.py TRACES.jsonl --shape qwen_7b --lengths 2000 8000 16000 32000 --mixed 100
 """
 
@@ -16,8 +17,9 @@ from typing import Any
 import pandas as pd
 import psutil
 import torch
+from model_shapes import ANSWER, SHAPES, random_model
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, DynamicCache
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from train.data.columns import read_traces
 from tts import ScoredTrace
@@ -30,31 +32,7 @@ from tts.scoring.runner import TreeRunner
 from tts.scoring.scorer import Scorer
 
 GPU = torch.cuda.is_available()
-
-
-def _attention(hidden: int, intermediate: int, layers: int, heads: int, kv_heads: int) -> dict[str, int]:
-    names = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
-    return dict(zip(names, (hidden, intermediate, layers, heads, kv_heads), strict=True))
-
-
-# Random weights cost what real ones do, except that y* never closes its brace and so takes all 64 decoding steps.
-SHAPES: dict[str, tuple[str, dict[str, Any]]] = {
-    "qwen_7b": ("qwen2", _attention(3584, 18944, 28, 28, 4) | {"vocab_size": 152064}),
-    "qwen_1_5b": ("qwen2", _attention(1536, 8960, 28, 12, 2) | {"vocab_size": 151936}),
-    "small": ("llama", _attention(576, 1536, 2, 9, 3)),
-    "small_qwen3_5": (
-        "qwen3_5_text",
-        _attention(512, 1536, 4, 4, 2) | {"head_dim": 128, "linear_num_key_heads": 4, "linear_num_value_heads": 4},
-    ),
-    "small_nemotron_h": (
-        "nemotron_h",
-        {
-            **{"hidden_size": 512, "intermediate_size": 2048, "num_attention_heads": 4, "num_key_value_heads": 2},
-            **{"layers_block_type": ["mamba", "mlp", "attention", "mamba", "mlp"], "head_dim": 128},
-            **{"mamba_num_heads": 8, "mamba_head_dim": 64, "ssm_state_size": 64, "n_groups": 1, "chunk_size": 64},
-        },
-    ),
-}
+clock = time.perf_counter if GPU else time.process_time  # processor time, which other programs disturb less
 
 
 @dataclass
@@ -76,12 +54,12 @@ def measured() -> Iterator[Cost]:
         torch.cuda.reset_peak_memory_stats()
     else:
         threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
+    start = clock()
     yield cost
     if GPU:
         torch.cuda.synchronize()
         cost.peak_gib = torch.cuda.max_memory_allocated() / 2**30
-    cost.seconds = time.perf_counter() - start
+    cost.seconds = clock() - start
     done.set()
 
 
@@ -127,12 +105,13 @@ def kv_cache_loop(model: Any, trace: Trace, cue: list[int], target: list[int]) -
     return torch.stack(logps).cpu()
 
 
-def tree_flops(scorer: Scorer, trace: Trace, target: list[int]) -> tuple[int, float]:
+def tree_flops(scorer: Scorer, trace: Trace, cue: list[int], target: list[int]) -> tuple[int, float]:
     """The tree's tokens, and its useful arithmetic: weights for each token, attention for each visible pair."""
     model, config = scorer.model, scorer.model.config
     runner = TreeRunner(model, BlockedAttention, scorer.pass_tokens)
-    ProbePlan(runner, trace, scorer.cue_ids, [(token,) for token in target])
-    weights = sum(weight.numel() for name, weight in model.named_parameters() if ".layers." in name)
+    ProbePlan(runner, trace, cue, [(token,) for token in target])
+    linear = [module for module in model.get_decoder().modules() if isinstance(module, torch.nn.Linear)]
+    weights = sum(module.in_features * module.out_features for module in linear)
     layers = sum(name.endswith("k_proj") for name, _ in model.named_modules())
     head = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     pairs = sum(runner.tree.depths) + len(runner.tree)
@@ -149,27 +128,35 @@ def benchmark(scorer: Scorer, question: str, response: str, repeats: int, probed
     model, trace = scorer.model, scorer.prepare(question, response)
     scored: ScoredTrace
     ours, scored = fastest(lambda: scorer.score(question, response), repeats)
-    logps, target = torch.tensor([step.logp for step in scored.steps]), scorer.target_ids(scored.answer)
-    contexts = list(probe_contexts(trace))
-    count = min(probed_steps, len(contexts))
-    sample = [(2 * part + 1) * len(contexts) // (2 * count) for part in range(count)]
+    cue, target = scorer.probe_ids(scored.answer)
     # cuDNN's attention plans anew for each length, which would handicap the baselines.
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-        plain, _ = fastest(lambda: token_logps(model, trace.intact_ids + scorer.cue_ids, target), repeats + 1)
-        loop, looped = fastest(lambda: kv_cache_loop(model, trace, scorer.cue_ids, target), 1)
-        with measured() as probes:
-            probed = [[token_logps(model, ids + scorer.cue_ids, target).sum() for ids in contexts[i]] for i in sample]
-    tree_tokens, flops = tree_flops(scorer, trace, target)
+        plain, _ = fastest(lambda: token_logps(model, trace.intact_ids + cue, target), repeats)
+        slower = slower_methods(scorer, trace, scored, ours.seconds, probed_steps) if probed_steps else {}
+    tree_tokens, flops = tree_flops(scorer, trace, cue, target)
     return {
         "tokens": len(trace.intact_ids),
-        "steps": len(contexts),
-        "tree tokens": tree_tokens,
+        "steps": len(scored.steps),
+        "tree / trace": tree_tokens / len(trace.intact_ids),
         "seconds": ours.seconds,
         "in plain passes": ours.seconds / plain.seconds,
-        "KV loop / ours": loop.seconds / ours.seconds,
-        "per probe / ours": probes.seconds * len(contexts) / count / ours.seconds,
         "GFLOP/s": flops / ours.seconds / 1e9,
         "peak GiB": ours.peak_gib,
+        **slower,
+    }
+
+
+def slower_methods(scorer: Scorer, trace: Trace, scored: ScoredTrace, ours: float, steps: int) -> dict[str, float]:
+    model, (cue, target) = scorer.model, scorer.probe_ids(scored.answer)
+    logps, contexts = torch.tensor([step.logp for step in scored.steps]), list(probe_contexts(trace))
+    count = min(steps, len(contexts))
+    sample = [(2 * part + 1) * len(contexts) // (2 * count) for part in range(count)]
+    loop, looped = fastest(lambda: kv_cache_loop(model, trace, cue, target), 1)
+    with measured() as probes:
+        probed = [[token_logps(model, ids + cue, target).sum() for ids in contexts[i]] for i in sample]
+    return {
+        "KV loop / ours": loop.seconds / ours,
+        "per probe / ours": probes.seconds * len(contexts) / count / ours,
         "off KV loop": (logps - looped).abs().max().item(),
         "off per probe": (logps[sample] - torch.tensor(probed)).abs().max().item(),
     }
@@ -182,37 +169,38 @@ def mixed_lengths(scorer: Scorer, traces: list[tuple[str, str]]) -> None:
     print(f"{len(traces)} traces from cold: {cold.seconds:.1f} s; the sum of their warm times: {warm:.1f} s")
 
 
-def load_model(name: str, shape: str | None, tokenizer: Any) -> Any:
-    dtype, device = (torch.bfloat16, "cuda") if GPU else (torch.float32, "cpu")
-    if shape is None:
-        return AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device)
-    family, sizes = SHAPES[shape]
-    config = AutoConfig.for_model(family, **{"vocab_size": len(tokenizer), "max_position_embeddings": 2**17} | sizes)
-    with torch.device(device):
-        return AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+def load(arguments: argparse.Namespace) -> tuple[Scorer, list[tuple[str, str]]]:
+    traces = [(row["question"], row["response"]) for file in arguments.traces for row in read_traces("traces", file)]
+    tokenizer, dtype = AutoTokenizer.from_pretrained(arguments.model), getattr(torch, arguments.dtype)
+    device = torch.device("cuda" if GPU else "cpu")
+    if not arguments.shape:
+        return Scorer(AutoModelForCausalLM.from_pretrained(arguments.model, dtype=dtype).to(device), tokenizer), traces
+    traces = [(question, f"{response}\n\\boxed{{{ANSWER}}}") for question, response in traces]
+    with device:
+        model, tokenizer = random_model(arguments.shape, tokenizer, [text for _, text in traces], dtype)
+    return Scorer(model, tokenizer), traces
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("traces", nargs="+")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--shape", choices=SHAPES, help="random weights of this shape, with the model's tokenizer")
+    parser.add_argument("--shape", choices=SHAPES, help="random weights of this shape")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="bfloat16" if GPU else "float32")
     parser.add_argument("--lengths", type=int, nargs="+", default=[500, 2000, 8000, 16000])
     parser.add_argument("--repeats", type=int, default=2, help="the fastest counts; the first may compile")
-    parser.add_argument("--probed-steps", type=int, default=2, help="one pass per probe is scaled up from these")
+    parser.add_argument("--probed-steps", type=int, default=2, help="sampled for a pass per probe; 0: no baselines")
     parser.add_argument("--mixed", type=int, default=0, help="also time this many traces of mixed length")
     arguments = parser.parse_args()
-    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
-    scorer = Scorer(load_model(arguments.model, arguments.shape, tokenizer), tokenizer)
-    traces = [(row["question"], row["response"]) for file in arguments.traces for row in read_traces("traces", file)]
-    lengths = {trace: len(scorer.prepare(*trace).intact_ids) for trace in traces}
+    scorer, traces = load(arguments)
+    lengths = {trace: len(scorer.chat.encode("".join(trace))) for trace in traces}
     if arguments.mixed:
         mixed_lengths(scorer, traces[: arguments.mixed])
     chosen = [min(traces, key=lambda trace: abs(lengths[trace] - length)) for length in arguments.lengths]
     table = pd.DataFrame(benchmark(scorer, *trace, arguments.repeats, arguments.probed_steps) for trace in chosen)
     print(table.to_string(index=False, float_format="{:.3g}".format))
     print(f"this device multiplies matrices at {matmul_rate(scorer.model) / 1e9:.0f} GFLOP/s")
-    if not GPU and table.filter(like="off ").to_numpy().max() > 1e-3:
+    if arguments.dtype == "float32" and (table.filter(like="off ").to_numpy() > 1e-3).any():
         raise SystemExit("the methods disagree by more than 1e-3")
 
 

@@ -9,7 +9,7 @@ from accelerate import dispatch_model
 from peft import LoraConfig, get_peft_model
 
 from tests.tiny import FAMILIES, QUESTION, REASONING, RESPONSE, TEMPLATES, native_response, tiny_model, tiny_tokenizer
-from tts import ScoredTrace, Scorer, UnscorableTrace, UnsupportedModel, prune
+from tts import ChatFormat, ScoredTrace, Scorer, UnscorableTrace, UnsupportedModel, prune
 from tts.answers import until_closing_brace
 from tts.scoring.reference import reference_logps
 from tts.scoring.support import TESTED_MODEL_TYPES
@@ -27,12 +27,18 @@ def assert_equals_reference(scorer, scored, draw=0, tolerance=1e-4):
     torch.testing.assert_close(logps(scored, draw), torch.tensor(expected), atol=tolerance, rtol=0)
 
 
+@torch.no_grad()
 def greedy_answer(scorer, scored):
     ids = scorer.prepare(scored.question, scored.response).intact_ids + scorer.cue_ids[:-1]
     ranked = scorer.model(torch.tensor([ids])).logits[0, -1].argsort(descending=True).tolist()
     ids = torch.tensor([[*ids, next(token for token in ranked if re.match(r"{(?!})", scorer.chat.decode([token])))]])
-    generated = scorer.model.generate(ids, max_new_tokens=64, do_sample=False, eos_token_id=scorer.chat.end_token_id)
-    return until_closing_brace(scorer.chat.decode(generated[0, ids.shape[1] - 1 :])[1:])
+
+    def answer(generated):
+        return until_closing_brace(scorer.chat.decode(generated[0, ids.shape[1] - 1 :])[1:])
+
+    closed = [lambda generated, _: torch.tensor([answer(generated) is not None])]
+    options = {"max_new_tokens": 64, "do_sample": False, "eos_token_id": scorer.chat.end_token_id}
+    return answer(scorer.model.generate(ids, stopping_criteria=closed, **options))
 
 
 def test_only_tested_families_skip_the_check():
@@ -73,7 +79,7 @@ def test_probes_equal_ones_built_from_the_public_text_alone():
 def test_a_real_model_equals_the_reference_and_greedy_decoding(small_model, small_tokenizer):
     scorer = Scorer(small_model, small_tokenizer)
     wrong_draft = (OTHER[0], OTHER[1].replace("{43}", "{4000}"))
-    first, second = scorer.score_many([(QUESTION, RESPONSE), wrong_draft])
+    first, second = scorer.score_many([("What is 8 - 5?", "Easy. 8 - 5 = 3. So \\boxed{3}."), wrong_draft])
     assert_equals_reference(scorer, first)
     for scored in (first, second):
         assert (scored.answer, scored.answer_source) == (greedy_answer(scorer, scored), "early_exit")
@@ -192,6 +198,9 @@ def test_a_model_spread_by_a_device_map_gives_the_same_scores(family, tmp_path):
     ("family", "options"),
     [
         ("gpt2", {}),
+        ("bamba", {"mamba_n_heads": 4, "mamba_d_state": 8, "attn_layer_indices": [1]}),
+        ("olmo_hybrid", FAMILIES["qwen3_5_text"]),
+        ("qwen3_next", FAMILIES["qwen3_5_moe_text"]),
         ("mistral", {"sliding_window": 70}),
         ("gemma2", {"head_dim": 8, "sliding_window": 70, "attn_logit_softcapping": 2.0}),
     ],
@@ -219,6 +228,20 @@ def test_a_trace_beyond_the_context_is_reported_in_its_place_and_never_cut():
     first, long, last = scorer.score_many([OTHER, (QUESTION, REASONING * 20 + RESPONSE), OTHER])
     assert long.reason == "too_long" and "context is 400" in str(long)
     assert first.response == last.response == OTHER[1]
+
+
+@pytest.mark.parametrize("family", ["nemotron_h", "qwen3_5_text"])
+def test_a_recurrent_layer_multiplies_each_token_once_and_each_weight_once_a_pass(family):
+    model, products = tiny_model(family), []
+    scorer = Scorer(model, tiny_tokenizer(), chat=ChatFormat(tiny_tokenizer(), system="Hi."))
+    for layer in model.get_decoder().layers[0].modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.forward = lambda x, layer=layer: (
+                products.append((layer, x.shape[:2])) or type(layer).forward(layer, x)
+            )
+    scorer.score(QUESTION, RESPONSE, answer="19")
+    layers, shapes = zip(*products, strict=True)
+    assert len(set(layers)) == len(layers) and len(set(shapes)) == 1
 
 
 def test_a_response_with_no_reasoning_has_no_steps():

@@ -120,9 +120,12 @@ def test_cases_are_chosen_as_the_paper_says(small_model, small_tokenizer):
     response += "She began with 15 books.\nSo 19 are left.\nThe answer is 19."
     cases = find_cases(scorer, scorer.score(QUESTION, response), "19")
 
+    closers = [token for piece, token in small_tokenizer.get_vocab().items() if "}" in piece]
+
     def right(ids):
         ids = torch.tensor([ids + scorer.cue_ids])
-        text = small_tokenizer.decode(small_model.generate(ids, max_new_tokens=8, do_sample=False)[0, ids.shape[1] :])
+        generated = small_model.generate(ids, max_new_tokens=8, do_sample=False, eos_token_id=closers)
+        text = small_tokenizer.decode(generated[0, ids.shape[1] :])
         return is_right(text.partition("}")[0], "19")
 
     assert cases

@@ -6,7 +6,7 @@ from torch.nn.attention.flex_attention import flex_attention
 
 from tests.tiny import QUESTION, REASONING, RESPONSE, tiny_model, tiny_tokenizer
 from tts import Scorer
-from tts.scoring import flex
+from tts.scoring import blocked, flex
 from tts.scoring.attention import NO_WINDOW
 from tts.scoring.prefix_tree import ROOT, PrefixTree, visible
 
@@ -63,12 +63,25 @@ def test_the_block_mask_covers_exactly_the_ancestors_and_lists_no_empty_block(wi
     assert full_pairs > 0
 
 
+@pytest.mark.parametrize("window", [NO_WINDOW, 7])
+def test_blocked_attention_equals_dense_attention_over_the_ancestors(window, monkeypatch):
+    monkeypatch.setattr(blocked, "BLOCK", 3)  # so that small trees are cut between their trunks
+    torch.manual_seed(0)
+    for seed in range(20):
+        tree = random_tree(seed, longest=30)
+        spans, first = tree.spans(), len(tree) * 2 // 3
+        query, key, value = torch.randn(3, 1, 2, len(tree), 4)
+        dense = torch.nn.functional.scaled_dot_product_attention(query, key, value, ancestry(tree, window), scale=0.5)
+        ours = blocked.BlockedAttention(spans[first:], spans, window)(query[:, :, first:], key, value, 0.5, None, None)
+        torch.testing.assert_close(ours, dense.transpose(1, 2)[:, first:])
+
+
 def assert_flex_equals_blocked(model):
-    flexed, blocked = (
+    flexed, gathered = (
         Scorer(model, tiny_tokenizer(), attention=name, pass_tokens=384).score(QUESTION, REASONING + RESPONSE, "19")
         for name in ("flex", "blocked")
     )
-    for ours, theirs in zip(flexed.steps, blocked.steps, strict=True):
+    for ours, theirs in zip(flexed.steps, gathered.steps, strict=True):
         assert ours.logp == pytest.approx(theirs.logp, abs=1e-3)
 
 

@@ -35,6 +35,7 @@ class PassLayout:
     _kernels: dict[tuple[torch.device, int], Kernel] = field(default_factory=dict)
 
     def kernel(self, device: torch.device, window: int) -> Kernel:
+        """This pass's attention for a layer on `device` with this sliding window."""
         # Masks are built once for all the layers that share a device and a window.
         if (device, window) not in self._kernels:
             self._kernels[device, window] = self.factory(self.queries.to(device), self.keys.to(device), window)
@@ -60,6 +61,7 @@ class AttentionWeights:
         return attention_weights(self.query[:, :, rows], self.key, mask, self.sinks, self.softcap, bias.to(device))
 
     def attend(self, rows: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        """The attention output of `rows` under `bias`: [1, rows, heads, dim]."""
         return weighted_values(self.of(rows, bias), self.value).transpose(1, 2)
 
 
@@ -68,6 +70,7 @@ _layout: ContextVar[PassLayout] = ContextVar("layout")
 
 @contextmanager
 def tree_attention(model: torch.nn.Module, layout: PassLayout) -> Iterator[None]:
+    """Make every attention layer of `model` follow `layout`."""
     # `set_attn_implementation` would validate on each call, and may fetch a kernel when switching back.
     configs = {id(c): c for m in model.modules() if isinstance(c := vars(m).get("config"), PreTrainedConfig)}
     previous = [(config, config._attn_implementation) for config in configs.values()]

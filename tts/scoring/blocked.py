@@ -10,10 +10,11 @@ BLOCK = 192
 
 
 class BlockedAttention:
+    """The attention of one pass. Its masks are built once, for all the layers that call it."""
+
     def __init__(self, queries: Spans, keys: Spans, window: int) -> None:
         self._blocks = []
-        for start in range(0, len(queries), BLOCK):
-            rows = slice(start, start + BLOCK)
+        for rows in _blocks(queries, keys):
             block = queries[rows]
             columns = visible_to_any(block.enter[None], block.depth[None], keys, window)[0].nonzero()[:, 0]
             self._blocks.append((rows, columns, visible(block, keys[columns], window)))
@@ -39,6 +40,14 @@ class BlockedAttention:
         return output
 
 
+def _blocks(queries: Spans, keys: Spans) -> list[torch.Tensor]:
+    """Neighbours in depth-first order see nearly the same keys. A block across two trunks would pay for both."""
+    enter, order = queries.enter.sort()
+    keys_between = torch.searchsorted(keys.enter.sort().values, enter).diff()
+    trunks = order.tensor_split(((keys_between > 4 * BLOCK).nonzero()[:, 0] + 1).tolist())
+    return [rows for trunk in trunks for rows in trunk.split(BLOCK)]
+
+
 def attention_weights(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -47,6 +56,7 @@ def attention_weights(
     softcap: float | None,
     bias: torch.Tensor | float = 0.0,
 ) -> torch.Tensor:
+    """[1, heads, queries, keys] in float32, from queries that are already scaled."""
     groups = query.shape[1] // key.shape[1]
     logits = (query @ key.repeat_interleave(groups, dim=1).mT).float()
     if softcap is not None:
@@ -59,4 +69,5 @@ def attention_weights(
 
 
 def weighted_values(weights: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """[1, heads, queries, dim], where several heads may share one head of values."""
     return weights.to(value.dtype) @ value.repeat_interleave(weights.shape[1] // value.shape[1], dim=1)

@@ -18,6 +18,7 @@ BLOCK = 128
 
 
 def padded_lengths(keys: int, pass_tokens: int) -> tuple[int, int]:
+    """The query and key lengths that a pass is padded to."""
     query_length = -(-pass_tokens // BLOCK) * BLOCK
     key_length = 2 * query_length
     while key_length < keys:
@@ -26,6 +27,8 @@ def padded_lengths(keys: int, pass_tokens: int) -> tuple[int, int]:
 
 
 class FlexAttention:
+    """The attention of one pass. Its block mask is built once, for all the layers that call it."""
+
     def __init__(self, queries: Spans, keys: Spans, window: int, pass_tokens: int) -> None:
         query_length, key_length = padded_lengths(len(keys), pass_tokens)
         # Padding has the empty span [-1, -1): it sees nothing and nothing sees it.
@@ -56,6 +59,7 @@ class FlexAttention:
 
 @cache
 def kernel() -> Callable[..., Any]:
+    """`flex_attention`, compiled on first use."""
     # Without fullgraph, a failure to compile falls back to dense attention and runs out of memory.
     return torch.compile(flex_attention, fullgraph=True, dynamic=False)
 

@@ -96,6 +96,7 @@ class Spans:
         return Spans(self.enter[index], self.exit[index], self.depth[index])
 
     def to(self, device: torch.device) -> "Spans":
+        """The same spans on `device`."""
         return Spans(self.enter.to(device), self.exit.to(device), self.depth.to(device))
 
 

@@ -23,6 +23,8 @@ class Perturbation:
 
 @dataclass(frozen=True)
 class Trace:
+    """A question and its response as tokens, with the perturbations of each draw."""
+
     question: str
     prompt: str
     prompt_ids: list[int]
@@ -32,6 +34,7 @@ class Trace:
 
     @property
     def intact_ids(self) -> list[int]:
+        """The prompt and the whole reasoning."""
         return self.prompt_ids + [token for step in self.response.step_ids for token in step]
 
     @property
@@ -44,6 +47,7 @@ class Trace:
 def prepare_trace(
     chat: ChatFormat, question: str, response: str, seed: int, draws: int, distort: Distort | None
 ) -> Trace:
+    """Tokenise a response, and perturb each of its steps `draws` times."""
     prompt = chat.prompt(question)
     tokenized = tokenize_response(chat, response)
     # Seeded by content, so that scores do not depend on order, batching, sharding or who wrote the opening tag.

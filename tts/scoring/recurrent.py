@@ -7,7 +7,7 @@ Every other layer still sees the whole pass at once.
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,9 +15,11 @@ from typing import Any
 import torch
 from transformers.cache_utils import Cache, LinearAttentionLayer
 
+from tts.scoring.mixers import mixing, replacing_forward
 from tts.scoring.prefix_tree import ROOT, PrefixTree
 
-MAX_BATCH = 32  # runs in one call; each holds a copy of the layer's state
+# Runs in one call. Each holds copies of the layer's state, 2 MiB in a real model, which should fit a CPU's cache.
+CPU_BATCH, GPU_BATCH = 4, 32
 
 State = tuple[torch.Tensor, torch.Tensor]  # the convolution's last inputs, and the recurrence
 
@@ -42,6 +44,7 @@ class ForkedStates:
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._states: dict[Any, dict[int, State]] = {layer: {} for layer in recurrent_layers(model)}
+        self._batch_size = GPU_BATCH if any(weight.is_cuda for weight in model.parameters()) else CPU_BATCH
 
     def fork(self) -> "ForkedStates":
         """The same states, for another tree to continue."""
@@ -60,45 +63,40 @@ class ForkedStates:
             yield
             return
         later = {*pinned, *tree.parents[nodes.stop :]}
-        batches = _plan(tree, nodes, later)
-        # A device map already wraps `forward` on the instance; keep that wrapper, and put it back afterwards.
-        wrappers = {layer: vars(layer).get("forward") for layer in self._states}
-        try:
-            for layer in wrappers:
-                layer.forward = partial(self._walk, layer, layer.forward, batches, later)
+        batches = _plan(tree, nodes, later, self._batch_size)
+        with ExitStack() as replaced:
+            for layer in self._states:
+                replaced.enter_context(replacing_forward(layer, partial(self._walk, layer, batches, later)))
             yield
-        finally:
-            for layer, wrapper in wrappers.items():
-                vars(layer).pop("forward", None)
-                if wrapper:
-                    layer.forward = wrapper
 
     def _walk(
         self,
         layer: Any,
-        forward: Callable[..., torch.Tensor],
         batches: list[Batch],
         later: set[int],
+        forward: Callable[..., torch.Tensor],
         hidden_states: torch.Tensor,
         **_: Any,
     ) -> torch.Tensor:
         states = self._states[layer]
-        output = torch.empty_like(hidden_states[0])
-        for batch in batches:
-            memory = LinearAttentionLayer()
-            if batch.parents[0] != ROOT:
-                conv, recurrence = zip(*(states[parent] for parent in batch.parents), strict=True)
-                memory.update_conv_state(torch.stack(conv))
-                memory.update_recurrent_state(torch.stack(recurrence))
-            mixed = forward(hidden_states[0][batch.rows], cache=Cache(layers=[memory] * (layer.layer_idx + 1)))
-            output[batch.rows[batch.real]] = mixed[batch.real].to(output)
-            for row, end in enumerate(batch.ends):
-                states[end] = memory.conv_states[0][row], memory.recurrent_states[0][row]
+        outputs = []
+        with mixing(layer, forward, hidden_states) as mix:
+            for batch in batches:
+                memory = LinearAttentionLayer()
+                if batch.parents[0] != ROOT:
+                    conv, recurrence = zip(*(states[parent] for parent in batch.parents), strict=True)
+                    memory.update_conv_state(torch.stack(conv))
+                    memory.update_recurrent_state(torch.stack(recurrence))
+                outputs.append(mix(batch.rows, Cache(layers=[memory] * (layer.layer_idx + 1)))[batch.real])
+                for row, end in enumerate(batch.ends):
+                    states[end] = memory.conv_states[0][row], memory.recurrent_states[0][row]
         self._states[layer] = {node: state for node, state in states.items() if node in later}
-        return output[None]
+        order = torch.cat([batch.rows[batch.real] for batch in batches]).argsort()
+        mixed = torch.cat(outputs)[order][None]
+        return layer.out_proj(mixed) if hasattr(layer, "out_proj") else mixed
 
 
-def _plan(tree: PrefixTree, nodes: range, later: set[int]) -> list[Batch]:
+def _plan(tree: PrefixTree, nodes: range, later: set[int], size: int) -> list[Batch]:
     """Cut the pass into runs, and batch them so that each comes after the run that it continues."""
     forks = later | {tree.parents[node] for node in nodes if tree.parents[node] != node - 1}
     starts = [n for n in nodes if n == nodes.start or tree.parents[n] != n - 1 or n - 1 in forks]
@@ -114,8 +112,8 @@ def _plan(tree: PrefixTree, nodes: range, later: set[int]) -> list[Batch]:
     batches = []
     for _, group in sorted(groups.items()):
         group.sort(key=len)
-        for first in range(0, len(group), MAX_BATCH):
-            runs = group[first : first + MAX_BATCH]
+        for first in range(0, len(group), size):
+            runs = group[first : first + size]
             begin, last = torch.tensor([(run[0], run[-1]) for run in runs]).T[..., None] - nodes.start
             rows = begin + torch.arange(len(runs[-1]))
             ends = [run[-1] for run in runs if run[-1] in forks]

@@ -29,6 +29,7 @@ def probe_contexts(trace: Trace, draw: int = 0) -> Iterator[list[list[int]]]:
 
 
 def reference_logps(model: Any, trace: Trace, cue: list[int], target: list[int], draw: int = 0) -> list[list[float]]:
+    """For each step, the target's log-probability in its four probes."""
     return [
         [token_logps(model, context + cue, target).sum().item() for context in contexts]
         for contexts in probe_contexts(trace, draw)

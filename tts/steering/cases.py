@@ -27,6 +27,7 @@ class Case:
 
 
 def is_right(answer: str | None, gold: str) -> bool:
+    """Whether an early exit gave an answer, and one that equals `gold`."""
     return answer is not None and compare(answer, gold) is Verdict.CORRECT
 
 

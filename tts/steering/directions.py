@@ -25,14 +25,18 @@ StepId = tuple[int, int]  # a trace's index, and a step's in it
 
 @dataclass(frozen=True)
 class Directions:
+    """Named steering vectors for every layer of one model."""
+
     vectors: dict[str, torch.Tensor]  # each [layers, hidden]
     metadata: dict[str, Any]  # the model and settings that they came from
 
     def save(self, path: Path | str) -> None:
+        """Write a safetensors file."""
         save_file(self.vectors, path, {"format": str(FORMAT), "metadata": json.dumps(self.metadata)})
 
     @classmethod
     def load(cls, path: Path | str) -> "Directions":
+        """Read what `save` wrote; a file of another format is a ValueError."""
         with safe_open(path, "pt") as stored:
             header = stored.metadata() or {}
             if header.get("format") != str(FORMAT):

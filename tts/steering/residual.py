@@ -10,6 +10,7 @@ from tts.errors import UnsupportedModel
 
 
 def decoder_layers(model: Any) -> torch.nn.ModuleList:
+    """The model's decoder layers, in order."""
     count = model.config.get_text_config().num_hidden_layers
     for module in model.get_decoder().children():
         if isinstance(module, torch.nn.ModuleList) and len(module) == count:

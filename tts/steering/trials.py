@@ -29,6 +29,8 @@ class Intervention:
 
 @dataclass
 class Outcome:
+    """What the model did under one intervention."""
+
     answer: str | None = None
     # For each attention layer, the share that the step gets from the cue's last token, averaged over heads.
     attention: dict[int, float] = field(default_factory=dict)
