@@ -40,7 +40,7 @@ _YES_OR_NO = re.compile(r"[\s*]*+((?i:yes|no|true|false))(?=[.,!*;:]|[ \t]*$| [-
 _WORDS = re.compile(r"[\s*\"]*+([^\W\d_]++(?:[ -][^\W\d_]++){0,2})[.!*\"]*\s*")
 
 _UNDELIMITED_MATH = re.compile(
-    r"[-\d(\[\\](?=.*(?:\\[a-z]|\^|\d, ?-?[\d.]+[)\]]))(?:\\[a-z]+|[^A-Za-z]|[A-Za-z](?![A-Za-z]))*"
+    r"[-\d(\[\\](?=.*(?:\\[a-z]|[\^√π]|\d, ?-?[\d.]+[)\]]))(?:\\[a-z]+|[^A-Za-z]|[A-Za-z](?![A-Za-z]))*"
 )
 # A term is a number with all that clings to it, so that no part of 4√5, 2^10 or 6:30 passes for the whole.
 _GROUP = r"(?:\{(?:[^{}]|\{[^{}]{0,40}\}){1,80}\}|\([^()]{1,40}\))"
@@ -49,7 +49,8 @@ _CONSTANT = (
 )
 _FACTOR = rf"(?:{NUMBER}|{_CONSTANT}|\\[dt]?frac{_GROUP}{_GROUP})"
 _CLINGING = (
-    rf"(?: ?\*? ?{_CONSTANT}| ?pi\b|/{_FACTOR}|[\^_](?:{_GROUP}|-?\d+|[a-z]\b)|[{SUPERSCRIPTS}{SUBSCRIPTS}]+|:\d\d?(?!\d)"
+    rf"(?: ?\*? ?{_CONSTANT}| ?pi\b|/{_FACTOR}|[\^_](?:{_GROUP}|-?\d+|[a-z]\b)|[{SUPERSCRIPTS}{SUBSCRIPTS}]+"
+    r"|:\d\d?(?!\d)|!(?=\.)|\([^()]{0,20}[√π\\][^()]{0,20}\)| ?(?:ln|log|sin|cos|tan)[ (]\w+\)?"
     rf"| ?[x×*·] ?10[{SUPERSCRIPTS}]+| ?(?i:[ap]\.?m)\b| (?:squared|cubed|factorial)\b|(?!s)[a-z](?![A-Za-z\d]))"
 )
 _TERM = re.compile(rf"(?:(?<![\w)}}])[-−]\$?)?(?<![\d^_])(?<![\^_][{{-])(?<!\^\{{-){_FACTOR}{_CLINGING}{{0,20}}+")
@@ -80,13 +81,13 @@ def find_answer(text: str, yes_or_no: bool = False) -> Answer | None:
     text = _before_new_question(text)
     if tagged := _last(_TAGGED, text):
         content = (tagged[1] or tagged[2]).strip()
-        is_prose = re.search(r"(?<![\\A-Za-z])[A-Za-z]{2,} +\S+ +\S", content)
+        is_prose = re.search(r"(?<![\\A-Za-z])(?!or|and)[A-Za-z]{2,} +\S+ +\S", content)
         inner = boxed(content) or ((_announced(content) or _stated(content, 0)) if is_prose else None)
         return Answer(inner.text if inner else content, tagged.start())
     if _BOX.search(text):
         return boxed(text)
     verdict = _YES_OR_NO.match(text)
-    word = verdict or (_WORDS.fullmatch(text) if len(text.split()) == 1 else None)
+    word = verdict or (_WORDS.fullmatch(text) if len(text.split()) == 1 or text.istitle() else None)
     number = None if verdict and yes_or_no else _picked(text) or _last_number(text)
     return _announced(text) or number or (Answer(word[1], word.start(1)) if word else _announced_words(text))
 

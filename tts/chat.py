@@ -5,6 +5,7 @@ deletes the reasoning), so training text is always that prompt followed by the r
 """
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -12,9 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from tts.markers import (
-    FINAL_CHANNEL,
     HARMONY,
-    THINK,
     GivenMarkers,
     Markers,
     as_markers,
@@ -23,8 +22,7 @@ from tts.markers import (
 )
 from tts.responses import Parts, final_answer, is_thinking, join_response, split_response, visible_text
 
-__all__ = ["FINAL_CHANNEL", "THINK_CLOSE", "ChatFormat", "Parts", "final_answer", "join_response", "split_response"]
-THINK_CLOSE = THINK.close
+__all__ = ["ChatFormat", "Parts", "final_answer", "join_response", "split_response"]
 
 # gpt-oss's template prints today's date, which would change the prompt between the stages of one run.
 _TODAY = re.compile(r"""strftime_now\((["'][^"']*["'])\)""")
@@ -84,7 +82,8 @@ class ChatFormat:
         """What this model sees between its prompt and the reasoning: its own tag, once, whoever wrote the response."""
         own = self.own_markers if self.thinks else None
         if own is None:
-            return "" if parts.markers else parts.head
+            # Where the template shows no markers, the response's may yet be this model's own.
+            return "" if parts.markers and self.own_markers else parts.head
         if parts.markers not in (None, own):
             return "" if self.opens_thinking else own.opening
         if self.opens_thinking:
@@ -112,8 +111,8 @@ class ChatFormat:
         opening = opening if self.opens_thinking else own.opening
         if parts.tagged and not parts.final:
             return opening + parts.reasoning
-        closing = own.closing.lstrip() if parts.reasoning[-1:].isspace() else own.closing
-        return opening + parts.reasoning + closing + answer + own.ending
+        reasoning = parts.reasoning.rstrip() if own.before_close else parts.reasoning
+        return opening + reasoning + own.closing + answer + own.ending
 
     def with_opening_tag(self, generated: str) -> str:
         """Generated text with the tag that the prompt held, so that unfinished thinking shows as unfinished."""
@@ -126,6 +125,11 @@ class ChatFormat:
     def visible(self, generated: str) -> str:
         """The part of `generated` that follows the thinking, without markers; "" while it is still thinking."""
         return visible_text(without_end_tokens(self.with_opening_tag(generated), self._end_tokens), self.own_markers)
+
+    def as_author_of(self, responses: Sequence[str]) -> "ChatFormat":
+        """The format with the markers that most of this model's own responses use, if its template shows none."""
+        used = Counter(map(find_markers, responses)).most_common(1)
+        return self if self.own_markers or not used else replace(self, markers=used[0][0])
 
     def without_thinking(self) -> "ChatFormat":
         """The format whose prompt switches thinking off: by the template's switch, or else by a closed block."""
@@ -216,11 +220,12 @@ class ChatFormat:
     @cached_property
     def _control_tokens(self) -> list[str]:
         tags = (self.own_markers.open, self.own_markers.close) if self.own_markers else ()
+        prompt = self.prompt("?")
         # Some vocabularies add ordinary text too, such as runs of newlines and HTML tags.
         return [
             token.content
             for token in self.tokenizer.added_tokens_decoder.values()
-            if token.special or token.content in tags or (token.content[0] in "<[" and token.content in self._template)
+            if token.special or token.content in tags or (token.content[0] in "<[" and token.content in prompt)
         ]
 
     @cached_property

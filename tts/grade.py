@@ -16,11 +16,13 @@ _YES_OR_NO = ("yes", "no", "true", "false")
 _IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")  # 1 1/2 is not 11/2
 _GOLD_CHOICE = re.compile(r"\(?([A-J])\)?|\(([a-j])\)")
 _CHOICE = re.compile(
-    r"(?i:(?:option|choice) )?[(\[]? ?(?P<letter>[A-Ja-j])(?:(?: ?[)\].:]| [-–—]| (?=\())(?P<rest>.*))?"
+    r"(?i:(?:option|choice) )?"
+    r"[(\[]? ?(?P<letter>[A-Ja-j])(?:(?: ?[)\].:]| [-–—]|[-–—](?=[a-z]{3})| (?=\())(?P<rest>.*))?"
 )
 _ANOTHER_CHOICE = re.compile(r"[ ,/]*(?:and |or )?(?:\([A-J]\)|[A-J](?:[),]|\Z))")
+_LABEL = re.compile(r"\A\\(?:text|textbf|mathrm)\{\([A-J]\) ?\} ?(?=\S)")  # of the choice whose value follows
 _NAME = re.compile(r"[A-Z]{2}|(?=[^\W\d_]{3}|.* [^\W\d_]{3})[^\W\d_]+(?:[ '-][^\W\d_]+)*")  # two small letters multiply
-_TIME = re.compile(r"([01]?\d|2[0-4])(?: ?: ?([0-5]\d)(?::([0-5]\d))?)? ?(?:([ap])\.? ?m\.?|o'clock)?", re.IGNORECASE)
+_TIME = re.compile(r"(\d\d?)(?: ?: ?([0-5]\d)(?::([0-5]\d))?)? ?(?:([ap])\.? ?m\.?|o'clock)?", re.IGNORECASE)
 _IN_BASE = re.compile(r"\(?(-?\d[\dA-F.]*)\)?(?: ?_ ?\{? ?\(?(\w+)\)? ?\}?| \(?base[ -](\w+)\)?)?")
 _E_NOTATION = re.compile(r"(?<![\w.])(\d+\.?\d*)[eE]\+?(-?\d+)")
 _EULER = re.compile(r"(?<![A-Za-z])e(?![A-Za-z])")
@@ -67,7 +69,7 @@ def compare(answer: str, gold: str) -> Verdict:
     for same in (_same_choice, _same_name, _same_time, _same_in_base):
         if (equal := same(as_words(answer), as_words(gold))) is not None:
             return Verdict.CORRECT if equal else Verdict.WRONG
-    answer, gold = without_unit(answer), without_unit(gold)
+    answer, gold = without_unit(_LABEL.sub("", answer)), without_unit(gold)
     if (equal := _same_number(as_words(answer), as_words(gold))) is None:
         equal = symbolically_equal(*_with_powers_of_ten(answer, gold))
     return Verdict.TIMEOUT if equal is None else Verdict.CORRECT if equal else Verdict.WRONG

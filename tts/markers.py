@@ -80,8 +80,9 @@ def find_markers(text: str, preferred: Markers | None = None) -> Markers | None:
     """The markers that a response or a template uses: those that it starts with, or else shows first."""
     candidates = [*filter(None, [preferred]), *FAMILIES]
     for (start, end), (start_pattern, end_pattern) in zip(_SHAPES, _TAGS, strict=True):
-        # A lone opening tag of no known family is prose unless the text starts with it.
-        if tag := start_pattern.match(text.lstrip()) or end_pattern.search(text):
+        # A lone opening tag is prose unless the text starts with it; "[Reasoning]" is a heading even there.
+        leading = None if start.startswith("[") else start_pattern.match(text.lstrip())
+        if tag := leading or end_pattern.search(text):
             candidates.append(Markers(start.format(tag[1]), end.format(tag[1]), "\n", "\n", "\n\n"))
     shown = [(place, markers) for markers in candidates if (place := _first_place(markers, text)) is not None]
     return min(shown, key=lambda found: found[0])[1] if shown else None

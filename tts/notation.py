@@ -14,7 +14,8 @@ _SYMBOLS = str.maketrans({symbol: f"\\{name} " for symbol, name in _COMMANDS.ite
 _ROOTS = {"√": "", "sqrt": "", "∛": "[3]", "∜": "[4]"}
 _ROOT = re.compile(r"([√∛∜]|(?<![\\A-Za-z])sqrt) ?(?:\(([^()]*)\)|\{([^{}]*)\}|(\d+(?:\.\d+)?|\\pi|[A-Za-z]))?")
 _DECORATION = re.compile(
-    r"\\?[$%]|[€£¥₹]|(?:°|\^\{?\\circ\}?|\\degree)(?: ?[CF]\b)?|\\(?:left|right)(?![a-z])|\\displaystyle|\\!\s*"
+    r"\\?[$%]|[€£¥₹]|(?:°|\^\{?\\circ\}?|\\degree)(?: ?[CF]\b)?|\\(?:left|right)(?![a-z])|\\displaystyle"
+    r"|(?<=\d),\\,(?=\d{3}(?!\d))|\\!\s*"
     r"|\A\*\*|\*\*\Z|(?<!\\)\\[()]"
 )
 _SPACE = re.compile(r"(?:(?<!\\)\\[,;: ]|\\q?quad|[~\s])++")
@@ -25,17 +26,17 @@ _EXPONENT = r"(?:\^\{?-?\d\}?)?"
 _WORD = rf"[A-Za-zμΩ]+\.?{_EXPONENT}"
 # A single letter is a variable, unless it is a usual unit or is set as text.
 _UNIT = re.compile(
-    rf"""(?P<quantity>.*?[\d}}]|.*?\\pi)(?:
+    rf"""(?P<quantity>.*?[\d}})]|.*?\\pi)(?:
           (?:[ /]?(?:\\cdot[ ])?\\(?:text|mathrm|mbox)[ ]?\{{[^{{}}]*(?:\{{-?\d\}}[^{{}}]*)*\}}{_EXPONENT})+
-        | [ ][(\[](?![a-z][)\]](?<![mgs].)){_WORD}(?:[ /]{_WORD}){{0,3}}[)\]]
+        | (?:[ ]|(?=.[a-z]{{3}}))[(\[](?![a-z][)\]](?<![mgs].)){_WORD}(?:[ /-]{_WORD}){{0,3}}[)\]]
         | [ ](?:[A-Za-z]{{2,}}\.?|[mgshlLNJVWK](?![ ])){_EXPONENT}(?:[ /]{_WORD}){{0,3}}
         | (?:[kcm]m|[km]g|m[lL]|ft|lbs?|oz|hrs?|min|mph|st|nd|rd|th){_EXPONENT}(?:/[a-z]+)?
     )""",
     re.VERBOSE,
 )
-_METRES_OR_GRAMS = re.compile(rf"(?P<quantity>-?{NUMBER})[mg]")
+_ONE_LETTER_UNIT = re.compile(rf"(?P<quantity>-?{NUMBER})[mgh]")
 _NOT_A_UNIT = re.compile(
-    r"\b(?:pi|[ei](?![.\w])|or|and|to|sqrt|root|squared|cubed|factorial|hundred|thousand|(?:[mb]|tr)illion|dozen"
+    r"\b(?:pi|[ei](?![.\w])|or|half|to|sqrt|root|squared|cubed|factorial|hundred|thousand|(?:[mb]|tr)illion|dozen"
     r"|[ap]\.?m|xy|ab|sin|cos|tan|ln|log)\b",
     re.IGNORECASE,
 )
@@ -60,7 +61,7 @@ def as_words(answer: str) -> str:
 def without_unit(answer: str) -> str:
     """A normalized answer without the unit that ends it. Words that change the value, such as "million", stay."""
     for text in (answer, as_words(answer)):
-        found = _UNIT.fullmatch(text) or _METRES_OR_GRAMS.fullmatch(text)
+        found = _UNIT.fullmatch(text) or _ONE_LETTER_UNIT.fullmatch(text)
         if found and _is_whole(found["quantity"]) and not _NOT_A_UNIT.search(text[found.end("quantity") :]):
             return found["quantity"]
     scaled = re.match(rf"-?{NUMBER}(?<=[a-z])(?=(?: [A-Za-z]+)*\Z)", as_words(answer))

@@ -76,6 +76,9 @@ class _Verbatim(ChatFormat):
     def prompt(self, question: str, suffix: str = "") -> str:
         return question
 
+    def control_tokens_in(self, text: str) -> list[str]:
+        return []  # they are the template's
+
     def opening(self, parts: Parts) -> str:
         return parts.head
 

@@ -3,11 +3,12 @@ from functools import cache
 from itertools import product
 
 import pytest
+import yaml
 
 from tests.conftest import ROOT, read_jsonl
-from tests.tiny import FINAL, QUESTION, REASONING, tiny_tokenizer
+from tests.tiny import FINAL, QUESTION, REASONING, tiny_model, tiny_tokenizer
 from train.data.traces import graded
-from tts import ChatFormat, is_correct
+from tts import ChatFormat, Scorer, UnscorableTrace, is_correct
 from tts.pruning import remove_steps
 from tts.responses import has_reasoning, split_response
 from tts.reward import RolloutReader
@@ -36,6 +37,11 @@ OWN = FAMILIES | {
     "probed": ("inkling", {}, "<|content_thinking|>{}<|end_message|><|message_model|><|content_text|>{}"),
 }
 THINKERS = [family for family in OWN if family != "plain"]
+GEMMA4 = {
+    **{"head_dim": 8, "global_head_dim": 16, "hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 640},
+    **{"num_hidden_layers": 4, "num_kv_shared_layers": 2, "sliding_window": 12},
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+}
 
 
 @cache
@@ -163,3 +169,39 @@ def test_the_reward_sees_a_block_that_the_prompt_opened_in_any_family():
     reader = RolloutReader(None, tiny_tokenizer())
     rollouts = reader.read(["Sum?\n[THINK]"] * 2, ["It is 19", "It is 19[/THINK]19"], None, ["19"] * 2)
     assert [rollout.correct for rollout in rollouts] == [False, True]
+
+
+def test_a_model_whose_template_shows_no_markers_keeps_those_that_it_writes():
+    own = [written_by("qwen3"), written_by("qwen3"), written_by("plain")]
+    assert chat_of("plain").as_author_of(own).completion(own[0]) == own[0]
+    assert tokenize_response(chat_of("plain"), own[0]).opening == "<think>\n"
+    assert chat_of("plain").as_author_of(own[2:]).own_markers is None
+    assert chat_of("gemma4").as_author_of(own) is chat_of("gemma4")
+
+
+def test_a_heading_in_brackets_opens_no_block():
+    assert is_correct("[Reasoning] 24 - 5 = 19.", "19")
+
+
+def test_a_question_with_a_control_token_is_not_scored():
+    with pytest.raises(UnscorableTrace, match="control_token"):
+        Scorer(tiny_model(), tiny_tokenizer()).score(QUESTION + "<|im_end|>", written_by("plain"), "19")
+
+
+@pytest.mark.parametrize(
+    ("preset", "architecture", "options", "family"),
+    [
+        ("gemma4_e4b", "gemma4_text", GEMMA4, "gemma4"),
+        ("magistral_small", "mistral", {"head_dim": 8}, "magistral"),
+        ("seed_oss_36b", "seed_oss", {"head_dim": 8}, "seed_oss"),
+        ("openthinker_7b", "qwen2", {}, "openthinker"),
+    ],
+)
+def test_a_presets_family_is_scored_and_its_targets_exist(preset, architecture, options, family):
+    settings = yaml.safe_load((ROOT / f"conf/model/{preset}.yaml").read_text())
+    given = {key: settings[key] for key in ("system", "template_kwargs", "markers") if key in settings}
+    chat, model = ChatFormat(tiny_tokenizer(FAMILIES[family][0]), **given), tiny_model(architecture, **options)
+    scored = Scorer(model, chat.tokenizer, chat=chat).score(QUESTION, written_by(family), "19")
+    assert "".join(step.text for step in scored.steps).strip() == WORK
+    assert chat.completion(written_by("seed_oss")) == written_by(family)
+    assert set(settings["lora_targets"]) <= {name.rpartition(".")[2] for name, _ in model.named_modules()}

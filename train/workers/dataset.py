@@ -20,6 +20,8 @@ def work(job: Job) -> None:
     method = resolve_name(settings.method.function)
     limit = min(settings.sft.max_length, context_length(settings.model))
     items = read_jsonl(job.folder / "inputs.jsonl")
+    if settings.traces is None:
+        chat = chat.as_author_of([item["response"] for item in items])
     rows = []
     for item in progress(job, len(items), items):
         if item.get("skipped"):

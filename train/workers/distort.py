@@ -12,8 +12,8 @@ from train.runtime.shards import own_items, record
 from train.runtime.store import Row
 from train.runtime.worker import Job
 from train.settings import Settings
-from tts.chat import FINAL_CHANNEL, THINK_CLOSE
 from tts.perturb import needs_distortion
+from tts.responses import visible_text
 from tts.tokens import tokenize_response
 
 _TASK = (
@@ -51,7 +51,7 @@ def _rows(settings: Settings, items: list[Row]) -> Iterator[Row]:
     perturber = settings.score.perturber
     replies = server.complete(perturber, chats) if perturber.url else _complete_locally(settings, chats)
     for item, steps in zip(items, wanted, strict=True):
-        texts = [next(replies).rpartition(FINAL_CHANNEL)[2].rpartition(THINK_CLOSE)[2].strip() for _ in steps]
+        texts = [visible_text(next(replies)) for _ in steps]
         rewritings = [{"step": s, "text": t, "verdict": judge(s, t)} for s, t in zip(steps, texts, strict=True)]
         yield {"id": item["id"], "rewritings": rewritings}
 

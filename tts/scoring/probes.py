@@ -58,7 +58,7 @@ def prepare_trace(
         prompt=prompt + tokenized.opening,
         prompt_ids=chat.encode(prompt) + tokenized.opening_ids,
         response=tokenized,
-        own_answer=final_answer(response),
+        own_answer=final_answer(response, chat.own_markers),
         perturbations=[_perturbation(chat, tokenized, distorted, f"{seed}/{content}/{draw}") for draw in range(draws)],
     )
 

@@ -132,6 +132,10 @@ class Scorer:
         needed = trace.longest_context + len(self.cue_ids) + answer_tokens
         if limit and needed > limit:
             return UnscorableTrace("too_long", f"its probes need {needed:,} tokens; the model's context is {limit:,}")
+        if tokens := self.chat.control_tokens_in(trace.question):
+            return UnscorableTrace(
+                "control_token", f"the model would read {tokens[0]} in the question as its own token"
+            )
         if len(trace.response.steps) > MAX_STEPS:
             return UnscorableTrace("too_long", f"it has {len(trace.response.steps):,} steps; at most {MAX_STEPS:,}")
         return None
