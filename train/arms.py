@@ -35,6 +35,9 @@ def record_evaluation(
         timeouts=summary["timeout"],
         evaluation=evaluation.folder.name,
         adapter=f"{tuned.folder.name}/adapter" if tuned else None,
+        responses=[(row["tokens"], row["verdict"] == Verdict.CORRECT) for rows in samples.values() for row in rows]
+        if settings.evaluate.samples > 1
+        else None,
     )
     save_record(settings.out, record)
     return record

@@ -264,3 +264,9 @@ def test_a_users_text_stays_text():
     assert r"a\_b \& \textless{}i\textgreater{}\$" in tables.as_latex([grids(record)])
     assert r"\<i\>" in tables.as_markdown([grids(record)])
     assert r"{}[a]-1 & $-$2 [$-$3, +1] & - \\" in Grid("", ["", "", ""], [["[a]-1", "-2 [-3, +1]", "-"]]).latex()
+
+
+def test_a_long_latex_table_continues_in_another_float():
+    latex = Grid("Arms", ["arm"], [[f"row{index}"] for index in range(50)]).latex()
+    assert [part.count("\nrow") for part in latex.split(r"\begin{table}")[1:]] == [45, 5]
+    assert r"\caption{Arms (continued)}" in latex

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from train.runtime.store import Row
 
+_PAGE_ROWS = 45  # LaTeX would let a longer table run off its page
 _COMMANDS = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
 _COMMANDS |= {"<": "textless", ">": "textgreater", "|": "textbar"}
 _LATEX = str.maketrans(
@@ -39,26 +40,31 @@ class Grid:
 
     def latex(self, context: str = "") -> str:
         """For the booktabs package. `context` ends the caption."""
+        caption, starts = ": ".join(filter(None, [self.caption, context])), range(0, len(self.rows), _PAGE_ROWS)
+        return "\n".join(self._float(self.rows[i : i + _PAGE_ROWS], caption + " (continued)" * (i > 0)) for i in starts)
+
+    def csv(self) -> str:
+        """Its numbers where it has them, else its text."""
+        rows = (["" if cell == "-" else cell for cell in row] for row in self.rows)
+        return as_csv(self.numbers) if self.numbers else _csv([self.full_header, *rows])
+
+    def _float(self, rows: list[list[str]], caption: str) -> str:
         spans = "".join(rf" & \multicolumn{{2}}{{c}}{{{span.translate(_LATEX)}}}" for span in self.spans)
         lines = [
             r"\begin{table}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
             r"\toprule",
             *([spans + r" \\"] if spans else []),
             " & ".join(map(_latex_heading, self.header)) + r" \\",
             r"\midrule",
-            *map(_latex_row, self.rows),
+            *map(_latex_row, rows),
             r"\bottomrule",
             r"\end{tabular}",
-            rf"\caption{{{': '.join(filter(None, [self.caption, context])).translate(_LATEX)}}}",
+            rf"\caption{{{caption.translate(_LATEX)}}}",
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"
-
-    def csv(self) -> str:
-        """Its numbers where it has them, else its text."""
-        return as_csv(self.numbers) if self.numbers else _csv([self.full_header, *self.rows])
 
 
 def aligned(caption: str, header: list[str], rows: list[list[str]]) -> str:

@@ -19,7 +19,7 @@ def shown_arms(table: Table) -> list[Arm]:
 
 def responses(cell: Cell) -> np.ndarray:
     """The tokens of every response of every seed, and whether each is right."""
-    pairs = [record.responses or list(zip(record.tokens, record.correct, strict=True)) for record in cell.records]
+    pairs = [record.responses or np.transpose([record.tokens, record.correct]) for record in cell.records]
     return np.concatenate(pairs, dtype=float).T
 
 

@@ -41,7 +41,8 @@ class Outcomes:
     @property
     def accuracy(self) -> Estimate:
         """With its Wilson interval."""
-        return Estimate(share := fmean(self.correct.tolist()), *wilson(share, len(self.correct)))
+        share = fmean(self.correct.tolist())
+        return Estimate(share, *wilson(share, len(self.correct)))
 
     def only(self, problems: Iterable[str]) -> "Outcomes":
         """Those of `problems` that it has, in their order."""
