@@ -21,7 +21,8 @@ model:
   name: ???  # a Hub id or a local folder
   revision: null
   adapter: null  # a PEFT adapter to apply, for scoring a tuned model
-  dtype: auto  # bfloat16 on a GPU that has it, else float32
+  dtype: auto  # bfloat16 where the device multiplies it natively, else float32
+  quantize: null  # or int8: faster linear layers on a CPU
   trust_remote_code: false
   system: null  # null leaves it to the chat template
   instruction: 'Please reason step by step, and put your final answer within \boxed{}.'  # follows each question

@@ -49,6 +49,7 @@ def prepare(settings: Settings) -> Run:
         include={"dtype", "trust_remote_code", "system", "instruction", "template_kwargs"}
     )
     model |= {"weights": identity.fingerprint, "adapter": _identify_adapter("model", settings)}
+    model |= settings.model.model_dump(include={"quantize"}, exclude_defaults=True)
     if settings.task == "steer" and settings.steer.directions:
         method["directions"] = _identify_directions(settings.steer.directions, model, settings.out)
     pinned = settings.model_copy(update={"model": settings.model.model_copy(update={"revision": identity.revision})})

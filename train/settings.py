@@ -46,6 +46,7 @@ class Model(Section):
     merged_brace: bool
     lora_targets: Names
     lora_parameters: Names
+    quantize: Literal["int8"] | None = None
     markers: tuple[str, str] | None = None
 
     @field_validator("cue")

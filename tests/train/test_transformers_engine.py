@@ -1,11 +1,13 @@
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
 from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from tests.tiny import FAMILIES, VOCAB, tiny_model
+from train.decoding import paged_batch, transformers_engine
 from train.decoding.request import Request
 from train.decoding.sampling import next_tokens
 from train.decoding.transformers_engine import generate
@@ -15,7 +17,7 @@ STOP = list(range(20, 35))
 
 def requests(count=9):
     rng = random.Random(0)
-    prompts = [[5, 6, 7, *rng.choices(range(40, VOCAB), k=rng.randint(1, 20))] for _ in range(count)]
+    prompts = [[5, 6, 7, *rng.choices(range(40, VOCAB), k=rng.randint(2, 20))] for _ in range(count)]
     return [Request(str(i), prompt, max_tokens=rng.choice([3, 30, 90]), seed=i) for i, prompt in enumerate(prompts)]
 
 
@@ -41,11 +43,78 @@ def test_samples_do_not_depend_on_the_batch():
 
 
 def test_no_step_is_spent_on_a_finished_row():
-    model, shapes = tiny_model(), []
+    model, shapes = tiny_model("gpt2"), []
     model.register_forward_pre_hook(lambda _, __, inputs: shapes.append(inputs["input_ids"].shape), with_kwargs=True)
     completions = list(generate(model, requests(), stop_ids=STOP, batch_size=4))
     decoded = sum(rows for rows, width in shapes if width == 1)
     assert decoded == sum(len(completion.ids) + completion.finished - 1 for completion in completions)
+
+
+@pytest.fixture(params=["paged", "padded"])
+def model(request, monkeypatch):
+    monkeypatch.setattr(paged_batch, "_PAGE", 8)
+    monkeypatch.setattr(paged_batch, "_PASS_TOKENS", 13)
+    monkeypatch.setattr(paged_batch, "suits", lambda _: request.param == "paged")
+    return tiny_model()
+
+
+def long_requests():
+    return [replace(r, prompt_ids=[*range(50, 69), *r.prompt_ids], max_tokens=60) for r in requests()]
+
+
+def plain_greedy(model, ids, count):
+    ids, logps = list(ids), []
+    for _ in range(count):
+        logp, token = model(input_ids=torch.tensor([ids])).logits[0, -1].log_softmax(0).max(0)
+        ids.append(int(token))
+        logps.append(logp.item())
+    return ids[-count:], logps
+
+
+def test_rows_that_make_way_for_lack_of_memory_end_as_if_they_had_not(model, monkeypatch):
+    monkeypatch.setattr(transformers_engine, "_HEADROOM", 2)
+    options, sizes = {"stop_ids": [], "temperature": 0.8, "batch_size": 9}, []
+    tight = by_key(generate(model, long_requests(), capacity=300, count_tokens=sizes.append, **options))
+    assert tight == by_key(generate(model, long_requests(), **options))
+    assert sum(sizes) == 9 * 60
+    assert sizes[59] < sizes[0]  # no row could finish before its 60th token
+
+
+def test_running_out_of_memory_halves_the_batch_and_loses_nothing():
+    model, options = tiny_model("gpt2"), {"stop_ids": STOP, "temperature": 0.8, "batch_size": 8}
+    expected = by_key(generate(model, requests(), **options))
+
+    def limit(_, __, inputs):
+        if inputs["attention_mask"].numel() > 200:
+            raise torch.OutOfMemoryError
+
+    model.register_forward_pre_hook(limit, with_kwargs=True)
+    with pytest.warns(UserWarning, match="going on with fewer"):
+        assert by_key(generate(model, requests(), **options)) == expected
+
+
+def test_a_following_request_may_take_back_and_force_tokens(model):
+    first, seconds = {request.key: replace(request, max_tokens=20) for request in long_requests()}, {}
+
+    def follow(done):
+        if done.key not in seconds:
+            ids = first[done.key].prompt_ids + done.ids[: 2 * int(done.key)] + [70, 71, 72]
+            return seconds.setdefault(done.key, Request(done.key, ids, 5, seed=0, greedy=True))
+
+    completions = list(generate(model, list(first.values()), stop_ids=[], batch_size=4, temperature=1, follow=follow))
+    assert len(completions) == 9
+    for done in completions:
+        ids, logps = plain_greedy(model, seconds[done.key].prompt_ids, 5)
+        assert (done.ids, done.logps) == (ids, pytest.approx(logps, abs=1e-4))
+
+
+def test_a_row_pauses_after_the_token_and_a_presence_penalty_stops_repeats(model):
+    request = Request("0", [5, 6, 7], 40, seed=0)
+    [plain] = generate(model, [request], stop_ids=[], batch_size=1)
+    [paused] = generate(model, [replace(request, pause=frozenset(plain.ids[3:4]))], stop_ids=[], batch_size=1)
+    assert (paused.ids, paused.finished) == (plain.ids[: plain.ids.index(plain.ids[3]) + 1], False)
+    [penalised] = generate(model, [request], stop_ids=[], batch_size=1, presence_penalty=1000)
+    assert len(set(plain.ids)) < len(set(penalised.ids)) == 40
 
 
 @pytest.mark.parametrize(("top_p", "top_k"), [(1.0, None), (0.7, None), (0.9, 3)])

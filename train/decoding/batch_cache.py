@@ -27,17 +27,17 @@ class _GrowingLayer(DynamicLayer):
             return self.keys, self.values
         rows, used = len(keys), self.keys.shape[2]
         end = used + keys.shape[2]
-        if end > self._buffers[0].shape[2]:
+        if end > self.buffers[0].shape[2]:
             self.store(torch.cat([self.keys, keys], dim=2), torch.cat([self.values, values], dim=2))
         else:
-            self.keys, self.values = (buffer[:rows, :, :end] for buffer in self._buffers)
+            self.keys, self.values = (buffer[:rows, :, :end] for buffer in self.buffers)
             self.keys[:, :, used:], self.values[:, :, used:] = keys, values
         return self.keys, self.values
 
     def store(self, keys: torch.Tensor, values: torch.Tensor) -> None:
         used = keys.shape[2]
-        self._buffers = [F.pad(states, (0, 0, 0, max(_SPARE_COLUMNS, used // 8))) for states in (keys, values)]
-        self.keys, self.values = (buffer[:, :, :used] for buffer in self._buffers)
+        self.buffers = [F.pad(states, (0, 0, 0, max(_SPARE_COLUMNS, used // 8))) for states in (keys, values)]
+        self.keys, self.values = (buffer[:, :, :used] for buffer in self.buffers)
 
 
 class BatchCache:
@@ -69,6 +69,13 @@ class BatchCache:
             layer.keys, layer.values = layer.keys[: len(order)], layer.values[: len(order)]
         for layer in self._recurrent + self._others:
             layer.reorder_cache(torch.tensor(order))
+
+    def keep_last(self, columns: int) -> None:
+        """Drop the padding that only rows which have left needed."""
+        for layer in self._attention:
+            start = layer.keys.shape[2] - columns
+            layer.buffers = [buffer[:, :, start:] for buffer in layer.buffers]
+            layer.keys, layer.values = layer.keys[:, :, start:], layer.values[:, :, start:]
 
     def join(self, other: "BatchCache", columns: int) -> None:
         """Append `other`'s rows. Both are cut or padded on the left to `columns`."""

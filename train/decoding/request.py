@@ -1,6 +1,7 @@
 """What both engines take and give."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,10 +10,17 @@ class Request:
     prompt_ids: list[int]
     max_tokens: int  # including the stop token
     seed: int  # its own, so that a response does not depend on its batch or its process
+    pause: frozenset[int] = frozenset()  # further tokens to stop after
+    greedy: bool = False  # whatever the sampling settings; the completion then has `logps`
 
 
 @dataclass(frozen=True)
 class Completion:
     key: str
-    ids: list[int]  # without the stop token
-    finished: bool  # false if it hit the cap
+    ids: list[int]  # without the stop token, but with one that it paused after
+    finished: bool  # false if it paused or hit the cap
+    logps: list[float] = field(default_factory=list)  # of `ids`
+
+
+# Given each completion, the request that takes its place, or None if it is the last under its key.
+Follow = Callable[[Completion], Request | None]

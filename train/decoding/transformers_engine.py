@@ -1,75 +1,36 @@
-"""Batched generation with transformers: finished rows leave at once, and waiting rows take their places."""
+"""Batched generation with transformers: finished rows leave at once, and waiting rows enter as memory allows."""
 
 import os
 import random
+import warnings
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import psutil
 import torch
-import torch.nn.functional as F
 
-from train.decoding.batch_cache import BatchCache
-from train.decoding.request import Completion, Request
+from train.decoding import paged_batch
+from train.decoding.padded_batch import PaddedBatch
+from train.decoding.request import Completion, Follow, Request
 from train.decoding.sampling import next_tokens
 
-_PREFILL_TOKENS = 8192  # bounds the activations of long prompts
+_HEADROOM = 256  # tokens that every row must be able to grow by, for another to enter
+_CACHE_SHARE = 0.6  # of the free memory; the rest is for activations and logits
 
 
-@dataclass
+@dataclass(eq=False)
 class _Row:
     request: Request
-    rng: random.Random
     ids: list[int] = field(default_factory=list)
+    logps: list[float] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.rng = random.Random(self.request.seed)
 
-class _Batch:
-    """Rows in step with each other, and the logits for their next tokens."""
-
-    def __init__(self, model: Any, requests: Sequence[Request]) -> None:
-        self.model = model
-        self.rows = [_Row(request, random.Random(request.seed)) for request in requests]
-        self.cache = BatchCache(model.config)
-        self.mask = torch.zeros(len(requests), 0, dtype=torch.long, device=model.device)
-        prompts = [request.prompt_ids for request in requests]
-        shared = _shared_prefix(model, prompts)
-        if shared:
-            self.mask = self.mask[:1]
-            self.feed([shared])
-            self.mask = self.mask.expand(len(prompts), -1)
-            self.cache.select([0] * len(prompts))
-        self.feed([prompt[len(shared) :] for prompt in prompts])
-
-    def feed(self, tokens: Sequence[list[int]]) -> None:
-        width = max(map(len, tokens))
-        ids = torch.tensor([[-1] * (width - len(row)) + row for row in tokens], device=self.mask.device)
-        self.mask = torch.cat([self.mask, (ids >= 0).long()], dim=1)
-        self.logits = self.model(
-            input_ids=ids.clamp(min=0),
-            attention_mask=self.mask,
-            position_ids=(self.mask.cumsum(dim=1)[:, -width:] - 1).clamp(min=0),
-            cache=self.cache.cache,
-            use_cache=True,
-            logits_to_keep=1,
-        ).logits[:, -1]
-
-    def remove(self, finished: Collection[int]) -> None:
-        """The last rows fill the holes, so that few rows move."""
-        count = len(self.rows) - len(finished)
-        spare = [row for row in range(count, len(self.rows)) if row not in finished]
-        order = [spare.pop() if row in finished else row for row in range(count)]
-        self.rows = [self.rows[row] for row in order]
-        if order:
-            self.mask = self.mask[order]
-            self.cache.select(order)
-
-    def join(self, other: "_Batch") -> None:
-        columns = max(mask.shape[1] - int(mask.any(dim=0).int().argmax()) for mask in (self.mask, other.mask))
-        self.cache.join(other.cache, columns)
-        self.mask = torch.cat([F.pad(mask, (columns - mask.shape[1], 0)) for mask in (self.mask, other.mask)])
-        self.logits = torch.cat([self.logits, other.logits])
-        self.rows += other.rows
+    def length(self, more: int = 0) -> int:
+        return len(self.request.prompt_ids) + min(len(self.ids) + more, self.request.max_tokens)
 
 
 @torch.no_grad()
@@ -82,51 +43,101 @@ def generate(
     temperature: float = 0.0,
     top_p: float = 1.0,
     top_k: int | None = None,
+    presence_penalty: float = 0.0,
+    follow: Follow = lambda _: None,
+    count_tokens: Callable[[int], object] = lambda _: None,
+    capacity: int | None = None,
 ) -> Iterator[Completion]:
-    """Yield each completion as it finishes."""
-    waiting = deque(sorted(requests, key=lambda request: -len(request.prompt_ids)))
-    batch: _Batch | None = None
-    while waiting or batch:
-        # Joining copies the cache, so wait until a quarter of the batch is free.
-        if batch is None or (batch.cache.can_join and len(batch.rows) <= batch_size * 3 // 4):
-            batch = _fill(model, batch, waiting, batch_size)
-        tokens = next_tokens(batch.logits, [row.rng for row in batch.rows], temperature, top_p, top_k)
-        finished = set()
-        for index, (row, token) in enumerate(zip(batch.rows, tokens, strict=True)):
-            stopped = token in stop_ids
-            if not stopped:
-                row.ids.append(token)
-            if stopped or len(row.ids) == row.request.max_tokens:
-                finished.add(index)
-                yield Completion(row.request.key, row.ids, finished=stopped)
-        if finished:
-            batch.remove(finished)
-        if batch.rows:
-            batch.feed([row.ids[-1:] for row in batch.rows])
-        else:
-            batch = None
+    """Yield the last completion of each key. `capacity` is the tokens that the cache may hold; None asks the device.
 
-
-def _fill(model: Any, batch: _Batch | None, waiting: deque[Request], batch_size: int) -> _Batch:
-    while waiting and (batch is None or (batch.cache.can_join and len(batch.rows) < batch_size)):
-        free = batch_size - (len(batch.rows) if batch else 0)
-        count = min(len(waiting), free, max(1, _PREFILL_TOKENS // len(waiting[0].prompt_ids)))
-        arrivals = _Batch(model, [waiting.popleft() for _ in range(count)])
-        if batch:
-            batch.join(arrivals)
-        else:
-            batch = arrivals
-    assert batch
-    return batch
-
-
-def _shared_prefix(model: Any, prompts: Sequence[list[int]]) -> list[int]:
-    """The system prompt and exemplars, which need to run only once.
-
-    The padding then sits in the middle of each row, where only full attention can skip it.
+    A request that follows another must begin with the same prompt.
     """
+    waiting = deque(_Row(request) for request in sorted(requests, key=lambda request: -len(request.prompt_ids)))
+    prefix = list(os.path.commonprefix([request.prompt_ids[:-1] for request in requests]))  # noqa: RUF071
+    capacity = capacity or _capacity(model, batch_size)
+    paged, attention = paged_batch.suits(model), model.config._attn_implementation
+    rows: list[_Row] = []
+    batch: Any = None
+    try:
+        if paged:
+            model.set_attn_implementation(paged_batch.ATTENTION)
+        while waiting or rows:
+            try:
+                batch = batch or (paged_batch.PagedBatch if paged else PaddedBatch)(model, capacity, prefix)
+                # Joining copies a padded cache, so wait until a quarter of the batch is free.
+                _admit(batch, rows, waiting, batch_size if paged or len(rows) <= batch_size * 3 // 4 else 0)
+                logits = batch.next_logits({row.request.key: row.request.prompt_ids + row.ids for row in rows})
+            except torch.OutOfMemoryError:
+                if len(rows) < 2:
+                    raise
+                capacity, batch = len(rows) * max(row.length() for row in rows) * 3 // 4, None
+                warnings.warn(f"out of memory with {len(rows)} rows; going on with fewer", stacklevel=1)
+                continue
+            tokens = _choose(logits.float(), rows, temperature, top_p, top_k, presence_penalty)
+            count_tokens(len(rows))
+            rows, finished = _advance(rows, tokens, stop_ids, follow)
+            yield from finished
+    finally:
+        if paged:
+            model.set_attn_implementation(attention)
+
+
+def _admit(batch: Any, rows: list[_Row], waiting: deque[_Row], most: int) -> None:
+    """The youngest rows make way when the cache is full. They keep their tokens, which run again later."""
+    while len(rows) > 1 and not batch.fits([row.length() for row in rows]):
+        waiting.appendleft(rows.pop())
+    while waiting and len(rows) < most:
+        if rows and not batch.fits([row.length(_HEADROOM) for row in [*rows, waiting[0]]]):
+            break
+        rows.append(waiting.popleft())
+    if isinstance(batch, paged_batch.PagedBatch) and not batch.fits([row.length() for row in rows]):
+        raise MemoryError
+
+
+def _choose(
+    logits: torch.Tensor, rows: list[_Row], temperature: float, top_p: float, top_k: int | None, penalty: float
+) -> list[int]:
+    for own, row in zip(logits, rows, strict=True):
+        if penalty and not row.request.greedy:
+            own[list(set(row.ids))] -= penalty
+    tokens = next_tokens(logits, [row.rng for row in rows], temperature, top_p, top_k)
+    for index, row in enumerate(rows):
+        if row.request.greedy:
+            logp, token = logits[index].log_softmax(dim=0).max(dim=0)
+            row.logps.append(float(logp))
+            tokens[index] = int(token)
+    return tokens
+
+
+def _advance(
+    rows: list[_Row], tokens: list[int], stop_ids: Collection[int], follow: Follow
+) -> tuple[list[_Row], list[Completion]]:
+    going, finished = [], []
+    for row, token in zip(rows, tokens, strict=True):
+        request, stopped = row.request, token in stop_ids
+        if not stopped:
+            row.ids.append(token)
+        if not (stopped or token in request.pause or len(row.ids) == request.max_tokens):
+            going.append(row)
+        elif following := follow(completion := Completion(request.key, row.ids, stopped, row.logps[: len(row.ids)])):
+            going.append(_Row(following))
+        else:
+            finished.append(completion)
+    return going, finished
+
+
+def _capacity(model: Any, batch_size: int) -> int:
+    """How many tokens' keys and values fit beside the weights."""
     config = model.config.get_text_config()
-    layer_types = set(getattr(config, "layer_types", None) or ["full_attention"])
-    if len(prompts) == 1 or layer_types != {"full_attention"} or getattr(config, "sliding_window", None):
-        return []
-    return list(os.path.commonprefix([prompt[:-1] for prompt in prompts]))  # noqa: RUF071
+    types = getattr(config, "layer_types", None) or ["full_attention"] * config.num_hidden_layers
+    layers = max(1, sum(kind not in ("linear_attention", "mlp", "moe") for kind in types))
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
+    if gpus:
+        torch.cuda.empty_cache()
+        free = len(gpus) * min(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus)
+    else:
+        free = psutil.virtual_memory().available
+    context = getattr(config, "max_position_embeddings", None) or 2**20
+    return min(int(_CACHE_SHARE * free / (2 * layers * heads * width * model.dtype.itemsize)), 2 * batch_size * context)
