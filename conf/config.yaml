@@ -4,14 +4,18 @@ defaults:
   - model: auto
   - data: gsm8k
   - launch: single
+  - decode: plain
+  - objective: sft
   - recipe: null
   - method: tts  # after the recipe, so that a baseline's published protocol replaces the recipe's
   - override hydra/job_logging: none
 
-task: train  # train, grpo, score, reprompt, steer or compare
+task: train  # train, grpo, evaluate, score, reprompt, steer or compare
 out: out  # everything that a run writes; runs that share it share their finished stages
 seed: 0  # seeds sampling, perturbation and training
 rate: 0.5  # the share removed, from 0 up to but not including 1
+rate_unit: steps  # or tokens: what `rate` is a share of, for methods that rank steps
+rounds: 1  # how often to generate, prune and train, each time with the adapter so far
 traces: null  # a file of questions, gold answers and responses, in place of generating them
 max_traces: null  # use only the first rows of that file
 compressor: microsoft/llmlingua-2-xlm-roberta-large-meetingbank  # for TokenSkip
@@ -20,7 +24,7 @@ export: false  # also save the model with the adapter merged in
 model:
   name: ???  # a Hub id or a local folder
   revision: null
-  adapter: null  # a PEFT adapter to apply, for scoring a tuned model
+  adapter: null  # a PEFT adapter to score or evaluate with
   dtype: auto  # bfloat16 where the device multiplies it natively, else float32
   quantize: null  # or int8: faster linear layers on a CPU
   trust_remote_code: false
@@ -28,7 +32,8 @@ model:
   instruction: 'Please reason step by step, and put your final answer within \boxed{}.'  # follows each question
   template_kwargs: {}  # for the chat template, such as enable_thinking
   markers: null  # [opening, closing] text of the reasoning, where the template does not show it
-  sampling: {temperature: 0.6, top_p: 0.95, top_k: null}  # for training traces and evaluation; 0 is greedy
+  # For training traces and evaluation. Temperature 0 is greedy.
+  sampling: {temperature: 0.6, top_p: 0.95, top_k: null, presence_penalty: 0.0}
   cue: "\nThe final result is \\boxed{"  # makes the model answer early
   merged_brace: false  # also count tokens such as `}.` as the closing brace
   lora_targets: []  # module names; empty means every linear layer that can take an adapter
@@ -42,7 +47,7 @@ data:
   validation_size: 0  # further problems from each test set, held out for developing on
   evaluate_on: test  # or validation
   seed: 0  # chooses the problems; apart from `seed`, so that all seeds share a test set
-  columns:  # where the usual names do not fit
+  columns:  # where the usual names do not fit; `none` reads no reasoning, choices, context or group
     question: null
     answer: null
     response: null
@@ -81,6 +86,8 @@ sft:
   warmup: 0.05  # share of the steps
   max_length: 16384  # longer rows are dropped and counted, never cut
   lora: {rank: 32, alpha: 32, dropout: 0.0}
+  router_loss: 0.0  # weight of a mixture of experts' balancing loss
+  share_prefix: false  # run what a micro-batch's prompts share once; for a long system prompt on full attention
   micro_batch_size: 1  # at most this many rows in one pass of one process
   activation_checkpointing: true
   checkpoint_steps: 20
@@ -96,6 +103,7 @@ grpo:
   temperature: 1.0
   learning_rate: 1e-5
   beta: 0.0  # weight of the KL penalty
+  router_loss: ${sft.router_loss}
   lora: {rank: "${sft.lora.rank}", alpha: "${sft.lora.alpha}", dropout: 0.0}
   micro_batch_size: 1
   activation_checkpointing: true
@@ -121,6 +129,7 @@ steer:
 evaluate:
   max_tokens: ${generate.max_tokens}
   samples: 1  # for each problem; accuracy is their mean
+  checkpoint: null  # for recipe=evaluate: a whole tuned model, to compare with model.name as its base
 
 launch:
   strategy: ???
@@ -159,6 +168,7 @@ hydra:
 
         ttsprune recipe=demo
         ttsprune recipe=score traces=FILE model.name=ID
+        ttsprune -m recipe=evaluate model.name=ID data.test=gsm8k decode=plain,no_think,budget
         ttsprune recipe=reprompt, recipe=steer or recipe=grpo
         ttsprune -m recipe=paper method=tts,tokenskip,st_icl rate=0.3,0.5,0.7 launch=zero3 launch.processes=8
 

@@ -6,7 +6,6 @@ import struct
 import subprocess
 import sys
 import time
-from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -15,10 +14,11 @@ from safetensors.torch import load_file
 
 from tests.tiny import native_response
 from train.cli import CONF, to_settings
-from train.pipeline import run_job
 from train.results.report import write_results_csv
 from train.runtime.store import read_json, read_jsonl
 from train.runtime.worker import Job
+from train.settings import Settings
+from train.tasks import run_job
 
 COMMAND = str(Path(sys.executable).parent / "ttsprune")
 
@@ -34,9 +34,9 @@ def run_here(*overrides):
     return run_job(settings, group="test")
 
 
-def work_here(worker, layout, folder, settings, arguments, poll=None):
+def work_here(work, layout, folder, settings, arguments, poll=None):
     """In place of `run_worker`, whose children spend seconds importing torch."""
-    import_module(f"train.workers.{worker}").work(Job(folder, settings, json.loads(json.dumps(arguments))))
+    work(Job(folder, Settings.model_validate(settings.model_dump(mode="json")), json.loads(json.dumps(arguments))))
 
 
 def command(*arguments, status=0, **options):

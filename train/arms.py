@@ -1,73 +1,95 @@
 """What makes two evaluations comparable, and what tells one arm from another."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from statistics import fmean
 
-from train.preflight import Run
-from train.results.records import Record, save_record
-from train.runtime.store import Row, Stage, digest
+from train.data.problems import pool_digest
+from train.records import Problem, Trace, columns
+from train.results.labels import grouped
+from train.results.records import Record
+from train.run import Run, Tuned
+from train.runtime.stage import Stage
+from train.runtime.store import Row, digest
 from train.settings import flatten
-from tts.grade import Verdict
 
 
-def record_evaluation(
-    run: Run, benchmark: str, evaluation: Stage, tuned: Stage | None, dataset: Stage | None
+def to_record(
+    run: Run,
+    benchmark: str,
+    problems: Sequence[Problem],
+    tuned: Tuned | None,
+    responses: Stage,
+    grades: Stage,
+    traces: list[Trace],
 ) -> Record:
-    """`tuned` is None for the base model, and `dataset` also for GRPO."""
-    settings, summary = run.settings, evaluation.summary
-    samples = defaultdict(list)
-    for row in evaluation.rows():
-        samples[row["question"]].append(row)
-    record = Record(
-        method=settings.arm if tuned else "base",
-        rate=settings.effective_rate if tuned else 0.0,
+    """`tuned` is None for the untuned model, whose method is its decoder."""
+    settings, dataset = run.settings, tuned.dataset if tuned else None
+    samples = grouped(traces, lambda trace: trace.question).values()
+    decode = settings.decode.name if run.decoder else "plain"
+    inside = tuned and tuned.adapter.resolve().is_relative_to(settings.out.resolve())
+    return Record(
+        method=tuned.method if tuned else "base" if decode == "plain" else decode,
+        rate=tuned.rate if tuned else 0.0,
         seed=settings.seed,
         benchmark=benchmark,
         model=settings.model.name,
-        conditions=_conditions(run),
-        test_set=digest(run.problems.test[benchmark]),
-        training=_training(run) if tuned else {},
+        conditions=conditions(run),
+        test_set=pool_digest(problems),
+        training=tuned.training if tuned else {},
         achieved_rate=dataset.summary["achieved_rate"] if dataset else None,
         ungrounded=dataset.summary["ungrounded"] if dataset else None,
-        correct=[fmean(row["verdict"] == Verdict.CORRECT for row in rows) for rows in samples.values()],
-        tokens=[fmean(row["tokens"] for row in rows) for rows in samples.values()],
-        capped=summary["unfinished"] / summary["n"],
-        timeouts=summary["timeout"],
-        evaluation=evaluation.folder.name,
-        adapter=f"{tuned.folder.name}/adapter" if tuned else None,
-        responses=[(row["tokens"], row["verdict"] == Verdict.CORRECT) for rows in samples.values() for row in rows]
-        if settings.evaluate.samples > 1
-        else None,
+        correct=[fmean(trace.correct for trace in own) for own in samples],
+        tokens=[fmean(trace.tokens or 0 for trace in own) for own in samples],
+        capped=grades.summary["unfinished"] / grades.summary["n"],
+        timeouts=grades.summary["timeout"],
+        evaluation=responses.name,
+        adapter=(f"{tuned.stage.name}/adapter" if inside else str(tuned.adapter)) if tuned else None,
+        decode=decode if tuned else "plain",
+        decoding=run.decoder["options"] | {k: v for k, v in run.decoder.items() if k == "source"}
+        if run.decoder
+        else {},
+        problems=[digest(problem.question) for problem in problems],
+        thinking_tokens=[fmean(trace.thinking_tokens or 0 for trace in own) for own in samples],
+        groups=[problem.group or "" for problem in problems] if any(problem.group for problem in problems) else None,
+        grades=grades.name,
+        dataset=dataset.name if dataset else None,
+        responses=[(trace.tokens or 0, trace.correct) for trace in traces] if settings.evaluate.samples > 1 else None,
     )
-    save_record(settings.out, record)
-    return record
 
 
 def job_id(run: Run) -> str:
     """Equal for two jobs exactly when they would give the same results."""
     settings = run.settings
-    shared = [settings.task, settings.seed, settings.data.seed, _conditions(run), run.problems.test, _training(run)]
+    test = {name: columns(problems, "question", "gold") for name, problems in run.problems.test.items()}
+    shared = [settings.task, settings.seed, settings.data.seed, conditions(run), test, training(run)]
     own = settings.model_dump(mode="json", include={"reprompt", "steer"} & {settings.task})
-    return digest([*shared, own, run.method, settings.arm, settings.effective_rate])
+    added = filter(None, [run.decoder, settings.evaluate.checkpoint])
+    return digest([*shared, own, run.method, settings.arm, settings.effective_rate, *added])
 
 
-def _conditions(run: Run) -> Row:
+def conditions(run: Run) -> Row:
     settings = run.settings
     model = run.model | {"sampling": settings.model.sampling.model_dump()}
-    return flatten({"model": model, "evaluate": settings.evaluate.model_dump(), "generate": run.engine})
+    evaluate = settings.evaluate.model_dump(exclude={"checkpoint"})
+    return flatten({"model": model, "evaluate": evaluate, "generate": run.engine})
 
 
-def _training(run: Run) -> Row:
+def training(run: Run) -> Row:
+    """Every setting that shapes the adapter, except method, rate and seed."""
     settings = run.settings
     model = settings.model.model_dump(mode="json", include={"lora_targets", "lora_parameters"})
-    training = flatten({"data": digest(run.problems.train), "model": model})
+    shaping = flatten({"data": pool_digest(run.problems.train), "model": model})
     if settings.task == "grpo":
-        training |= flatten({"grpo": settings.grpo.recipe() | run.method})
-        del training["grpo.reward"]  # it is in the arm's name
+        shaping |= flatten({"grpo": settings.grpo.recipe() | run.method})
+        del shaping["grpo.reward"]  # it is in the arm's name
     else:
-        training |= flatten({"sft": settings.sft.recipe(), "method": run.method})
-        training["generate.max_tokens"] = settings.generate.max_tokens
-    if settings.task != "train" or "scores" in settings.method.needs:
-        training |= flatten({"model": settings.model.model_dump(include={"cue", "merged_brace"})})
-        training |= {"score.draws": settings.score.draws, "score.perturber": run.perturber}
-    return training
+        shaping |= flatten({"sft": settings.sft.recipe(), "method": run.method})
+        shaping["generate.max_tokens"] = settings.generate.max_tokens
+        shaping |= settings.model_dump(include={"rounds", "rate_unit"}, exclude_defaults=True)
+        if run.objective:
+            own = {key: value for key, value in run.objective.items() if key != "function"}
+            shaping |= {"objective": settings.objective.name, **flatten({"objective": own})}
+    if settings.task != "train" or "scores" in settings.method.needs or settings.method.measure:
+        shaping |= flatten({"model": settings.model.model_dump(include={"cue", "merged_brace"})})
+        shaping |= {"score.draws": settings.score.draws, "score.perturber": run.perturber}
+    return shaping

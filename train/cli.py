@@ -18,12 +18,12 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from train.errors import RunError
 from train.overrides import quote_overrides
-from train.pipeline import run_job
 from train.results.report import write_report, write_results_csv
 from train.results.tables import aligned, as_terminal
 from train.runtime.identity import first_line
 from train.runtime.store import Row, read_json, write_json
 from train.settings import Settings, validate
+from train.tasks import run_job
 from train.tracking import log_summary, mode_of
 
 CONF = Path(__file__).parent / "conf"
@@ -121,7 +121,7 @@ def _show_report(settings: Settings, group: str, sweep: bool) -> None:
         wanted = {"score": "scores", "compare": ""}.get(settings.task, settings.task)
         for section in (section for section in report.sections if section.name.startswith(wanted)):
             print(f"\n{section.title}", *(aligned(g.caption, g.header, g.rows) + "\n" for g in section.grids), sep="\n")
-        if report.tables and (settings.trains or settings.task == "compare"):
+        if report.tables and (settings.evaluates or settings.task == "compare"):
             print(f"\n{as_terminal(report.tables)}\n")
             if sweep or settings.task == "compare":
                 log_summary(settings, group, report.rows, report.plots, report.differences)

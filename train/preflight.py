@@ -5,38 +5,28 @@ import logging
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from train.data.problems import Problems, load_problems
+from train.data.problems import load_problems
 from train.errors import RunError
 from train.methods.exemplars import fixed_exemplars
-from train.runtime.identity import file_hash, folder_fingerprint, identify
+from train.run import Run, source_file
+from train.runtime.identity import code_digest, file_hash, folder_fingerprint, format_1_fingerprint, identify
 from train.runtime.store import Row, digest
-from train.settings import Launch, Settings
+from train.settings import Launch, NamedPlugin, Settings
 
 _VLLM_RESOURCES = {"gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "enforce_eager", "swap_space"}
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Run:
-    settings: Settings  # with the model's revision pinned
-    problems: Problems
-    model: Row  # all that decides the model's probabilities for a question
-    method: Row  # the task's further inputs: for SFT, all that decides how the method rewrites a response
-    perturber: Row | None
-    engine: Row  # its name, and the options that change what it writes
-
-
 def prepare(settings: Settings) -> Run:
     engine = settings.generate.engine
     if engine == "auto":
-        engine = "vllm" if find_spec("vllm") else "transformers"
+        engine = "vllm" if find_spec("vllm") and not settings.model.quantize else "transformers"
     if engine == "vllm":
         _require("vllm", "vllm", "generate.engine=vllm")
     if settings.launch.uses_deepspeed and settings.trains:
@@ -45,15 +35,38 @@ def prepare(settings: Settings) -> Run:
     problems = load_problems(settings)
     method, perturber = _identify_task(settings), _identify_perturber(settings)
     identity = identify("model.name", settings.model.name, settings.model.revision, settings.out)
-    model = settings.model.model_dump(
-        include={"dtype", "trust_remote_code", "system", "instruction", "template_kwargs"}
-    )
+    shaping = {"dtype", "trust_remote_code", "system", "instruction", "template_kwargs", "quantize", "markers"}
+    model = settings.model.model_dump(mode="json", include=shaping)
     model |= {"weights": identity.fingerprint, "adapter": _identify_adapter("model", settings)}
-    model |= settings.model.model_dump(include={"quantize"}, exclude_defaults=True)
     if settings.task == "steer" and settings.steer.directions:
-        method["directions"] = _identify_directions(settings.steer.directions, model, settings.out)
-    pinned = settings.model_copy(update={"model": settings.model.model_copy(update={"revision": identity.revision})})
-    return Run(pinned, problems, model, method, perturber, _identify_engine(settings, engine))
+        method["directions"] = _identify_directions(settings, settings.steer.directions, identity.fingerprint)
+    decoder = _identify_plugin("decode", settings.decode, "train.decoding.decoders.plain")
+    if decoder and settings.decode.name not in ("no_think", "concise"):
+        decoder["cue"] = settings.model.cue
+    objective = _identify_plugin("objective", settings.objective, "train.objectives.sft.trainer")
+    pinned = settings.with_model(revision=identity.revision)
+    return Run(pinned, problems, model, method, perturber, _identify_engine(settings, engine), decoder, objective)
+
+
+def _identify_plugin(key: str, plugin: NamedPlugin, default: str) -> Row | None:
+    """None for the default, which format 1 did not name."""
+    if plugin.function == default:
+        return None
+    if default.endswith(f".{plugin.name}") or plugin.name == "base":
+        raise RunError(f"{key}.function={plugin.function} needs a name of its own in the results; set {key}.name")
+    file = _find_function(key, plugin.function)
+    return plugin.model_dump(exclude={"name"}) | ({} if _is_ours(file) else {"source": code_digest([file])})
+
+
+def _find_function(key: str, function: str) -> Path:
+    module = function.rpartition(".")[0]
+    if (file := source_file(module)) is None:
+        raise RunError(f"{key}.function={function}: cannot find {module}; is its folder on PYTHONPATH?")
+    return file
+
+
+def _is_ours(file: Path) -> bool:
+    return file.resolve().is_relative_to(Path(__file__).resolve().parent)
 
 
 def _identify_engine(settings: Settings, name: str) -> Row:
@@ -83,13 +96,14 @@ def _identify_perturber(settings: Settings) -> Row | None:
     return {"model": model, **perturber.model_dump(include={"max_tokens", "request"})}
 
 
-def _identify_directions(file: Path, model: Row, out: Path) -> str:
+def _identify_directions(settings: Settings, file: Path, weights: str) -> str:
+    folder, out = Path(settings.model.name), settings.out
     try:
         with safe_open(file, "np") as stored:
             origin = json.loads(stored.metadata()["metadata"])["model"]
     except (OSError, SafetensorError, LookupError, TypeError) as error:
         raise RunError(f"steer.directions={file} is not a directions file from recipe=steer: {error}") from error
-    if origin["weights"] != model["weights"]:
+    if origin["weights"] not in (weights, folder.is_dir() and format_1_fingerprint(folder, out)):
         raise RunError(f"steer.directions={file} comes from other weights ({origin['name']}, {origin['weights']})")
     return file_hash(file, out)
 
@@ -118,18 +132,16 @@ def _identify_method(settings: Settings) -> Row:
         raise RunError("method.options.ratios and method.prompt_suffix go together; see method=tokenskip_published")
     if ratios and round(1 - settings.rate, 6) not in ratios:
         log.warning("rate=%g asks the model to keep a share that it is not trained on: %s", settings.rate, ratios)
+    if settings.rate_unit == "tokens" and method.function.endswith(".tts_chain"):
+        raise RunError("method=tts_chain counts steps; set rate_unit=steps")
     if "compressor" in method.needs:
         identity["compressor"] = _identify_compressor(settings, f"method={method.name}")
-    module = method.function.rpartition(".")[0]
-    try:
-        spec = find_spec(module)
-    except ModuleNotFoundError:
-        spec = None
-    if spec is None or spec.origin is None:
-        raise RunError(f"method.function={method.function}: cannot find {module}; is its folder on PYTHONPATH?")
-    # Whoever is writing a method edits its file between runs. Comments in ours may change without cost.
-    if Path(spec.origin).stem not in ("chain", "ranking", "st_icl", "tokenskip") or not module.startswith("train."):
-        identity["source"] = digest(Path(spec.origin).read_bytes().hex())
+    if method.measure:
+        _find_function("method.measure", method.measure.function)
+    # The edits of someone who is writing a method stand side by side in the table. Ours replace their stale rows.
+    file = _find_function("method", method.function)
+    if not (_is_ours(file) and file.stem in ("chain", "core", "ranking", "st_icl", "tokenskip")):
+        identity["source"] = digest(file.read_bytes().hex())
     return identity
 
 

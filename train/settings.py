@@ -18,8 +18,16 @@ from pydantic import (
 )
 
 from train.errors import RunError
+from tts.markers import as_markers
 
+Function = Annotated[str, Field(pattern=r"^[\w.]+\.\w+$")]  # a dotted path
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][\w.-]*$")]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])]
+
+
+def added(default: Any, **checks: Any) -> Any:
+    """A setting from after format 1. At its default it is left out of every dump, so stages keep their hashes."""
+    return Field(default, exclude_if=lambda value: value == default, **checks)
 
 
 class Section(BaseModel):
@@ -30,6 +38,7 @@ class Sampling(Section):
     temperature: float = Field(ge=0)
     top_p: float = Field(gt=0, le=1)
     top_k: PositiveInt | None
+    presence_penalty: float = added(0.0, ge=-2, le=2)
 
 
 class Model(Section):
@@ -46,8 +55,14 @@ class Model(Section):
     merged_brace: bool
     lora_targets: Names
     lora_parameters: Names
-    quantize: Literal["int8"] | None = None
-    markers: tuple[str, str] | None = None
+    quantize: Literal["int8"] | None = added(None)
+    markers: tuple[str, str] | None = added(None)
+
+    @field_validator("markers")
+    @classmethod
+    def _are_two_tags(cls, markers: tuple[str, str] | None) -> tuple[str, str] | None:
+        as_markers(markers)
+        return markers
 
     @field_validator("cue")
     @classmethod
@@ -129,14 +144,24 @@ class Search(Section):
     sampling: Sampling
 
 
-class Method(Section):
-    name: str = Field(pattern=r"^[A-Za-z][\w.-]*$")
-    function: str = Field(pattern=r"^[\w.]+\.\w+$")
+class Plugin(Section):
+    """A function of ours or of the user's, and its own settings."""
+
+    function: Function
+    options: dict[str, Any] = {}
+
+
+class NamedPlugin(Plugin):
+    name: Name
+
+
+class Method(NamedPlugin):
     needs: tuple[Literal["scores", "uncertainty", "compressor"], ...] = ()
     uses_rate: bool = True
     prompt_suffix: str | None = None
     search: Search | None = None
-    options: dict[str, Any] = {}
+    measure: Plugin | None = added(None)  # runs once for each example with the model, whatever the rate
+    unfinished: bool = added(False)  # it can use responses that hit the cap
 
     @field_validator("name")
     @classmethod
@@ -162,10 +187,12 @@ class Training(Section):
     micro_batch_size: PositiveInt
     activation_checkpointing: bool
     checkpoint_steps: PositiveInt
+    router_loss: float = added(0.0, ge=0)
 
     def recipe(self) -> dict[str, Any]:
         """The settings that change the adapter, as opposed to how fast it is made."""
-        return self.model_dump(exclude={"micro_batch_size", "activation_checkpointing", "checkpoint_steps", "adapter"})
+        speed = {"micro_batch_size", "activation_checkpointing", "checkpoint_steps", "share_prefix"}
+        return self.model_dump(exclude={*speed, "adapter"})
 
 
 class Sft(Training):
@@ -176,6 +203,7 @@ class Sft(Training):
     schedule: Literal["cosine", "linear", "constant_with_warmup"]
     warmup: float = Field(ge=0, lt=1)
     max_length: PositiveInt
+    share_prefix: bool = added(False)
 
 
 class Grpo(Training):
@@ -218,6 +246,7 @@ class Steer(Section):
 class Evaluate(Section):
     max_tokens: PositiveInt
     samples: PositiveInt
+    checkpoint: str | None = added(None)
 
 
 class Launch(Section):
@@ -263,7 +292,7 @@ class Wandb(Section):
 
 
 class Settings(Section):
-    task: Literal["train", "grpo", "score", "reprompt", "steer", "compare"]
+    task: Literal["train", "grpo", "evaluate", "score", "reprompt", "steer", "compare"]
     out: Path
     seed: int = Field(ge=0, lt=2**32)
     rate: float
@@ -284,6 +313,10 @@ class Settings(Section):
     launch: Launch
     wandb: Wandb
     report: Report = Report()
+    decode: NamedPlugin = NamedPlugin(name="plain", function="train.decoding.decoders.plain")
+    objective: NamedPlugin = NamedPlugin(name="sft", function="train.objectives.sft.trainer")
+    rounds: PositiveInt = 1
+    rate_unit: Literal["steps", "tokens"] = "steps"
 
     @field_validator("rate")
     @classmethod
@@ -294,24 +327,28 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if self.evaluates and self.evaluate.samples > 1 and self.model.sampling.temperature == 0:
+            raise ValueError("evaluate.samples above 1 needs model.sampling.temperature above 0")
+        if self.model.quantize and (self.generate.engine == "vllm" or self.launch.uses_deepspeed):
+            raise ValueError("model.quantize=int8 works with neither vLLM nor DeepSpeed; unset one of them")
+        if self.evaluate.checkpoint and (self.task != "evaluate" or self.model.adapter):
+            raise ValueError("evaluate.checkpoint is for recipe=evaluate, in place of model.adapter")
         if not self.trains:
             return self
+        if self.rounds > 1 and (self.traces or self.task == "grpo"):
+            raise ValueError("rounds above 1 generate for data.train, so they go with neither traces nor GRPO")
         key, batch = "sft.batch_size", self.sft.batch_size
         if self.task == "grpo":
             key, batch = "grpo.prompts x grpo.generations", self.grpo.prompts * self.grpo.generations
             if self.launch.strategy == "zero3":
                 raise ValueError("GRPO is refused under ZeRO-3, where ranks with unequal work hang; use launch=zero2")
+            if self.model.quantize:
+                raise ValueError("GRPO cannot use model.quantize; set it to null")
             if self.score.perturber.model:
                 raise ValueError("the reward cannot use score.perturber; unset it")
         if batch % self.launch.world_size:
             raise ValueError(
                 f"{key}={batch} is the global batch; make it a multiple of {self.launch.world_size} processes"
-            )
-        if self.evaluate.samples > 1 and self.model.sampling.temperature == 0:
-            raise ValueError("evaluate.samples above 1 needs model.sampling.temperature above 0")
-        if self.model.adapter:
-            raise ValueError(
-                "model.adapter is for scoring a tuned model; to train on from one, set grpo.adapter or export it"
             )
         if self.model.lora_parameters and self.sft.lora.dropout:
             raise ValueError("PEFT cannot apply sft.lora.dropout to model.lora_parameters; set it to 0")
@@ -322,9 +359,19 @@ class Settings(Section):
         return self.task in ("train", "grpo")
 
     @property
+    def evaluates(self) -> bool:
+        return self.trains or self.task == "evaluate"
+
+    def with_model(self, **changes: Any) -> Self:
+        return self.model_copy(update={"model": self.model.model_copy(update=changes)})
+
+    @property
     def arm(self) -> str:
         """The job's name in results and in W&B."""
-        return {"train": self.method.name, "grpo": f"grpo_{self.grpo.reward}"}.get(self.task, self.task)
+        untuned = "base" if self.decode.name == "plain" else self.decode.name
+        evaluated = "adapter" if self.model.adapter else "checkpoint" if self.evaluate.checkpoint else untuned
+        names = {"train": self.method.name, "grpo": f"grpo_{self.grpo.reward}", "evaluate": evaluated}
+        return names.get(self.task, self.task)
 
     @property
     def effective_rate(self) -> float:
@@ -334,7 +381,7 @@ class Settings(Section):
 
 def validate(config: Any) -> Settings:
     try:
-        return Settings.model_validate(config)
+        settings = Settings.model_validate(config)
     except ValidationError as invalid:
         lines = []
         for error in invalid.errors():
@@ -343,6 +390,9 @@ def validate(config: Any) -> Settings:
             shown = "" if isinstance(error["input"], dict) else f"{key}={error['input']!r}: "
             lines.append((shown or (key and f"{key}: ")) + cause.removeprefix("Value error, "))
         raise RunError("\n".join(lines)) from None
+    if settings.trains and settings.model.adapter:  # checked here, because a later round sets it for its workers
+        raise RunError("model.adapter is for scoring or evaluating; to train on, set grpo.adapter or export it")
+    return settings
 
 
 def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:

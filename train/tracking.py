@@ -15,15 +15,16 @@ from typing import Any
 from urllib.parse import urlparse
 
 from train.arms import job_id
-from train.preflight import Run
 from train.results.comparison import with_ids
 from train.results.findings import Finding
 from train.results.outcomes import Outcomes
 from train.results.problems import base_of, side_by_side
 from train.results.records import Record, load_records
 from train.results.sections import sections_of
+from train.run import Run
 from train.runtime.identity import first_line
-from train.runtime.store import ROWS, Row, Stage, digest, locked, read_json, read_jsonl, write_json
+from train.runtime.stage import Stage
+from train.runtime.store import ROWS, Row, digest, locked, read_json, read_jsonl, write_json
 from train.settings import Settings, flatten
 
 _TRAINING_ROWS = 100
@@ -138,8 +139,9 @@ def track(run: Run, group: str, sweep: bool = False) -> Iterator[Tracker]:
     config = {key.replace(".", "/"): value for key, value in config.items()}
     config |= {"method": settings.arm, "rate": settings.effective_rate, "model": settings.model.name}
     model, rate = Path(settings.model.name).name, f"rate{settings.rate:g}" if settings.effective_rate else ""
-    name = "-".join(filter(None, [model, settings.arm, rate, f"seed{settings.seed}"]))
-    tags = [settings.task, model, settings.arm, rate, *run.problems.test]
+    decoder = settings.decode.name if run.decoder and settings.decode.name != settings.arm else ""
+    name = "-".join(filter(None, [model, settings.arm, rate, decoder, f"seed{settings.seed}"]))
+    tags = [settings.task, model, settings.arm, rate, decoder, *run.problems.test]
     options: Row = {"name": name, "job_type": settings.task, "config": config}
     with _session(settings, job_id(run), group, sweep, tags, **options) as tracker:
         yield tracker

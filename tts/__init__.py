@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tts.chain import prune_chain
 from tts.chat import ChatFormat
+from tts.core import Core, prune_core
 from tts.errors import UnscorableTrace, UnsupportedModel
 from tts.grade import is_correct
 from tts.pruning import prune
@@ -13,25 +14,30 @@ from tts.steps import split_steps
 
 if TYPE_CHECKING:
     from tts.reward import TTSReward
+    from tts.scoring.core import find_core
     from tts.scoring.scorer import Scorer
 
 __all__ = [
     "ChatFormat",
+    "Core",
     "ScoredTrace",
     "Scorer",
     "Step",
     "TTSReward",
     "UnscorableTrace",
     "UnsupportedModel",
+    "find_core",
     "is_correct",
     "prune",
     "prune_chain",
+    "prune_core",
     "split_steps",
 ]
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, and the text functions do not need it.
-    if module := {"Scorer": "tts.scoring.scorer", "TTSReward": "tts.reward"}.get(name):
+    modules = {"Scorer": "tts.scoring.scorer", "TTSReward": "tts.reward", "find_core": "tts.scoring.core"}
+    if module := modules.get(name):
         return getattr(import_module(module), name)
     raise AttributeError(f"module 'tts' has no attribute {name!r}")

@@ -45,9 +45,14 @@ def is_correct(response: str, gold: str | float, markers: GivenMarkers = None) -
 
 def grade(response: str, gold: str | float, markers: GivenMarkers = None) -> Verdict:
     """As `is_correct`, with the reason where it is not."""
+    return judge(response, gold, markers)[1]
+
+
+def judge(response: str, gold: str | float, markers: GivenMarkers = None) -> tuple[str | None, Verdict]:
+    """The answer that is read from `response`, and its verdict."""
     wanted = gold_answer(gold)
     answer = find_answer(visible_text(response, markers), yes_or_no=as_words(wanted).lower() in _YES_OR_NO)
-    return Verdict.NO_ANSWER if answer is None else compare(answer.text, wanted)
+    return (None, Verdict.NO_ANSWER) if answer is None else (answer.text, compare(answer.text, wanted))
 
 
 def gold_answer(gold: str | float) -> str:

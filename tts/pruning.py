@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from fractions import Fraction
+from itertools import accumulate
 
 from tts.scored import ScoredTrace
 
@@ -16,6 +17,13 @@ def prune(scored: ScoredTrace, rate: float = 0.5) -> str:
 def lowest(scores: Sequence[float], rate: float) -> set[int]:
     """The indices of the floor(rate x n) lowest scores, earlier first among ties."""
     return set(ranked(scores)[: count_removed(len(scores), rate)])
+
+
+def within_share(order: Sequence[int], tokens: Sequence[int], rate: float) -> set[int]:
+    """The start of `order` whose tokens come nearest to the share `rate` of all."""
+    count_removed(0, rate)
+    removed = list(accumulate((tokens[index] for index in order), initial=0))
+    return set(order[: min(range(len(removed)), key=lambda count: abs(removed[count] - rate * sum(tokens)))])
 
 
 def ranked(scores: Sequence[float]) -> list[int]:

@@ -8,9 +8,10 @@ import pytest
 from tests.runs import settings_for, write_rows
 from train.data.columns import read_traces
 from train.data.problems import load_problems
-from train.data.traces import graded
+from train.data.traces import mark_cut_off
 from train.data.word_problems import word_problems
 from train.errors import RunError
+from train.records import Trace
 
 ROWS = [
     {"question": "Zoë has 12; how many, 多少?", "answer": "025", "response": "First line.\nSo 25."},
@@ -90,8 +91,8 @@ def test_hub_presets_ask_for_the_right_splits_and_count_rows_that_have_no_answer
 
 def test_a_trace_that_stops_mid_thought_is_unfinished_even_after_a_box():
     responses = ["So 2.</think>It is \\boxed{2}."] * 3 + ["It is \\boxed{2}.", "Maybe \\boxed{2}. Wait. So if"]
-    rows = graded([{"response": response, "gold": "2", "finished": True} for response in responses])
-    assert [row["verdict"] for row in rows] == ["correct"] * 4 + ["no_answer"]
+    rows = mark_cut_off([Trace(question="q", response=response, gold="2", finished=True) for response in responses])
+    assert [row.finished for row in rows] == [True] * 4 + [False]
 
 
 def test_parquet_reads_the_same(tmp_path):
@@ -133,7 +134,7 @@ def test_train_validation_and_test_problems_never_overlap(tmp_path):
     validation = load_problems(settings_for(*options, "data.evaluate_on=validation"))
     parts = [problems.train, problems.test["p"], validation.test["p-validation"]]
     assert list(map(len, parts)) == [35, 20, 5]
-    assert len({row["question"].lower() for part in parts for row in part}) == 60
+    assert len({row.question.lower() for part in parts for row in part}) == 60
     assert validation.train == problems.train
 
 
@@ -148,6 +149,6 @@ def test_every_public_file_loads_with_no_setting(public_data):
     for file in [*public_data.glob("*.json*")]:
         problems = load_problems(settings_for("recipe=score", "model.name=x", f"data.train={file}"))
         assert len(problems.train) == 100
-        assert all(0 < len(row["gold"]) < 100 for row in problems.train)
+        assert all(0 < len(row.gold) < 100 for row in problems.train)
     for file in public_data.glob("traces/*"):
         assert len(read(file)) == len(file.read_bytes().splitlines())

@@ -8,7 +8,7 @@ from tests.runs import results_of, rows_of, run_here, settings_for, stages, summ
 from tests.tiny import QUESTION, RESPONSE, tiny_model, tiny_tokenizer
 from train.decoding import transformers_engine
 from train.methods.tokenskip import compress_text, cut_by_labels
-from train.workers.uncertainty import measure
+from train.stages.uncertainty import measure
 from tts import ChatFormat, is_correct, split_steps
 from tts.tokens import tokenize_response
 
@@ -33,7 +33,7 @@ def test_chain_methods_leave_no_number_ungrounded(method, smoke, out):
 
 
 def test_surprisal_and_entropy_equal_a_plain_pass(monkeypatch):
-    monkeypatch.setattr("train.workers.uncertainty._CHUNK", 17)
+    monkeypatch.setattr("train.stages.uncertainty._CHUNK", 17)
     model, chat = tiny_model(), ChatFormat(tiny_tokenizer())
     measured = measure(model, chat, {"question": QUESTION, "response": RESPONSE}, 4096)
     ids = chat.encode(chat.prompt(QUESTION))

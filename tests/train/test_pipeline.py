@@ -10,13 +10,15 @@ from transformers import AutoModelForCausalLM
 from tests.runs import results_of, rows_of, run_here, settings_for, stages, summary_of, traces, write_rows
 from tests.tiny import TEMPLATES, save_tiny, tiny_model, tiny_tokenizer
 from train.errors import RunError
-from train.models.loading import check_auto_dtype, load_adapter
+from train.models.loading import load_adapter
+from train.models.policy import Policy
+from train.results.report import write_report
 from train.runtime.store import read_jsonl
 from train.runtime.worker import Job
-from train.workers.sft import build_trainer
+from train.stages.tune import build_trainer
 from tts import ScoredTrace, prune
 
-NAMES = ("traces", "score", "dataset", "sft", "evaluate")
+NAMES = ("grade", "score", "dataset", "sft", "evaluate")
 
 
 def counts(out):
@@ -44,30 +46,31 @@ def test_each_change_redoes_exactly_the_stages_that_depend_on_it(smoke, out, tin
     model, file = shutil.copytree(tiny_folder, tmp_path / "model"), write_rows(tmp_path / "t.jsonl", traces())
     smoke = [*smoke, f"model.name={model}", f"traces={file}", "sft.steps=1", "evaluate.max_tokens=2"]
     run_here(*smoke)
-    assert counts(out) == [1, 1, 1, 1, 2]
+    assert counts(out) == [3, 1, 1, 1, 2]
     run_here(*smoke, "rate=0.3")
-    assert counts(out) == [1, 1, 2, 2, 3]
+    assert counts(out) == [4, 1, 2, 2, 3]
     write_rows(file, traces(7))
     run_here(*smoke)
-    assert counts(out) == [2, 2, 3, 3, 4]
+    assert counts(out) == [6, 2, 3, 3, 4]
     template = model / "chat_template.jinja"
     template.write_text("Hello. " + template.read_text())
     run_here(*smoke)
-    assert counts(out) == [2, 3, 4, 4, 6]
+    assert counts(out) == [8, 3, 4, 4, 6]
     tiny_model(initializer_range=0.1).save_pretrained(model)
     run_here(*smoke)
-    assert counts(out) == [2, 4, 5, 5, 8]
+    assert counts(out) == [10, 4, 5, 5, 8]
     monkeypatch.setattr("train.runtime.launch.run_worker", None)  # any work would now fail
     moved = out.rename(tmp_path / "moved")
     run_here(*smoke, f"out={moved}", f"model.name={model.rename(tmp_path / 'renamed')}", "sft.micro_batch_size=1")
-    assert counts(moved) == [2, 4, 5, 5, 8]
+    assert counts(moved) == [10, 4, 5, 5, 8]
 
 
-def test_a_folder_never_mixes_the_dtypes_that_auto_stands_for(smoke, monkeypatch):
-    check_auto_dtype(settings_for(*smoke))
-    monkeypatch.setattr("train.models.loading.dtype_name", lambda _: "bfloat16")
-    with pytest.raises(RunError, match="auto was float32"):
-        check_auto_dtype(settings_for(*smoke))
+def test_a_folder_goes_on_in_its_first_precision_on_another_machine(smoke, tmp_path, monkeypatch, caplog):
+    assert Policy(settings_for(*smoke)).dtype == "float32"
+    monkeypatch.setattr("train.models.device.fastest_dtype", lambda _: "bfloat16")
+    assert Policy(settings_for(*smoke)).dtype == "float32"
+    assert Policy(settings_for(*smoke, f"out={tmp_path / 'new'}")).dtype == "bfloat16"
+    assert "on the CPU in bfloat16" in caplog.text
 
 
 def test_a_new_hub_revision_is_another_model(monkeypatch, tmp_path):
@@ -170,5 +173,5 @@ def test_a_tuned_models_scores_stand_beside_the_bases(smoke, out):
     run_here(*smoke, "recipe=score", f"model.adapter={adapter}")
     first, second = (read_jsonl(folder / "rows.jsonl") for folder in stages(out, "score"))
     assert first[0]["answer_logp"] != second[0]["answer_logp"]
-    results_of(out)
+    write_report(out)
     assert f"tiny + {adapter.parent.name} on traces" in (out / "report.html").read_text()

@@ -14,6 +14,7 @@ from train.errors import RunError
 from train.results.report import write_report
 from train.runtime import shards, store
 from train.runtime.worker import explain
+from train.stages import score
 from tts import ScoredTrace, prune
 
 FULL = OSError(errno.ENOSPC, "No space left on device")
@@ -38,7 +39,7 @@ def test_a_disk_that_fills_again_and_again_gives_the_result_of_an_unbroken_run(s
             break
         except OSError:
             failed_in |= {f.name.partition("-")[0] for f in out.glob("*-*") if not (f / "manifest.json").exists()}
-    assert {"traces", "score", "dataset", "sft", "evaluate"} <= failed_in
+    assert {"grade", "score", "dataset", "sft", "evaluate"} <= failed_in
     assert results_of(out) == results_of(tmp_path / "unbroken")
     assert_same_adapter(*stages(out, "sft"), *stages(tmp_path / "unbroken", "sft"))
 
@@ -51,7 +52,7 @@ def test_only_rows_after_a_torn_line_are_redone(smoke, out, monkeypatch):
     (folder / "parts").mkdir(parents=True)
     (folder / "parts" / "rows-old.jsonl").write_bytes(b"".join(lines[:5]) + lines[5][:40])
     redone, own_items = [], shards.own_items
-    monkeypatch.setattr("train.workers.score.own_items", lambda job: redone.extend(own_items(job)) or own_items(job))
+    monkeypatch.setattr("train.stages.score.own_items", lambda job: redone.extend(own_items(job)) or own_items(job))
     run_here(*smoke, "recipe=score")
     assert sorted(item["id"] for item in redone) == [5, 6, 7]
     assert [row["answer_logp"] for row in rows_of(out, "score")] == pytest.approx(
@@ -62,8 +63,8 @@ def test_only_rows_after_a_torn_line_are_redone(smoke, out, monkeypatch):
 def test_a_lack_of_memory_names_the_setting_and_a_full_disk_needs_no_traceback():
     with pytest.raises(RuntimeError) as failure:
         torch.empty(2**60, dtype=torch.uint8)
-    assert "score.pass_tokens" in explain(failure.value, "score")
-    assert "No space left" in explain(FULL, "sft")
+    assert "score.pass_tokens" in explain(failure.value, score)
+    assert "No space left" in explain(FULL, score)
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import yaml
 
 from tests.conftest import ROOT, read_jsonl
 from tests.tiny import FINAL, QUESTION, REASONING, tiny_model, tiny_tokenizer
-from train.data.traces import graded
+from train.data.traces import mark_cut_off
+from train.records import Trace
 from tts import ChatFormat, Scorer, UnscorableTrace, is_correct
 from tts.pruning import remove_steps
 from tts.responses import has_reasoning, split_response
@@ -161,8 +162,8 @@ def test_markers_must_be_two_different_texts(markers):
 @pytest.mark.parametrize("family", ["r1", "qwen3", "gemma4", "magistral", "openthinker"])
 def test_a_files_trace_that_stops_mid_thought_is_unfinished(family):
     responses = [written_by(family), written_by(family), written_by(family).partition(" Wait")[0]]
-    rows = graded([{"response": response, "gold": "19", "finished": True} for response in responses])
-    assert [(row["finished"], row["verdict"]) for row in rows] == [(True, "correct")] * 2 + [(False, "no_answer")]
+    rows = mark_cut_off([Trace(question="q", response=response, gold="19", finished=True) for response in responses])
+    assert [(row.finished, is_correct(row.response, 19)) for row in rows] == [(True, True)] * 2 + [(False, False)]
 
 
 def test_the_reward_sees_a_block_that_the_prompt_opened_in_any_family():

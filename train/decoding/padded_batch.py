@@ -31,7 +31,10 @@ class PaddedBatch:
         arrivals = sorted((key for key in rows if key not in held), key=lambda key: -len(rows[key]))
         while arrivals:
             count = max(1, _PREFILL_TOKENS // (len(rows[arrivals[0]]) - len(self._prefix)))
-            group, arrivals = _Group(self._model, {k: rows[k] for k in arrivals[:count]}, self._prefix), arrivals[count:]
+            group, arrivals = (
+                _Group(self._model, {k: rows[k] for k in arrivals[:count]}, self._prefix),
+                arrivals[count:],
+            )
             if self._groups and group.cache.can_join:
                 self._groups[0].join(group)
             else:

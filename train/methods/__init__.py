@@ -3,10 +3,11 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from train.settings import Settings
 from tts import ChatFormat, ScoredTrace
-from tts.pruning import lowest, remove_steps
+from tts.pruning import lowest, ranked, remove_steps, within_share
 
 
 @dataclass(frozen=True)
@@ -19,16 +20,20 @@ class Example:
     scored: ScoredTrace | None  # with `needs: [scores]`
     uncertainty: dict[str, list[float]]  # with `needs: [uncertainty]`: each step's "surprisal" and "entropy"
     samples: list[str]  # with `search`: further correct responses
+    measured: Any = None  # with `measure`: what its function returned for this example
+    finished: bool = True  # false only with `unfinished: true`
+    tokens: list[int] | None = None  # of each step, when the rate counts tokens
 
     @property
     def response(self) -> str:
         return self.head + "".join(self.steps) + self.final
 
     def without_lowest(self, scores: Sequence[float], rate: float) -> str:
-        """The response without the share `rate` of its steps, given a score for each."""
+        """The response without the share `rate` of its steps, or of their tokens, given a score for each."""
         if len(scores) != len(self.steps):
             raise ValueError(f"{len(scores)} scores for {len(self.steps)} steps")
-        return remove_steps(self.head, self.steps, self.final, lowest(scores, rate))
+        removed = lowest(scores, rate) if self.tokens is None else within_share(ranked(scores), self.tokens, rate)
+        return remove_steps(self.head, self.steps, self.final, removed)
 
 
 @dataclass(frozen=True)
@@ -47,3 +52,4 @@ class Rewrite:
     response: str
     suffix: str = ""  # follows the question in the prompt
     note: str | None = None  # rows are counted by their notes
+    dropped: str | None = None  # why the example is not trained on; these are counted too

@@ -2,7 +2,7 @@
 
 from train.data.columns import read_traces
 from train.errors import RunError
-from train.runtime.store import Row
+from train.records import Trace
 from train.settings import Search
 from tts.chat import join_response
 
@@ -24,14 +24,15 @@ def fixed_exemplars(search: Search) -> list[tuple[str, str]]:
     if search.exemplars == "built_in":
         pairs = [(asked, join_response(work, f"The answer is \\boxed{{{gold}}}.")) for asked, work, gold in _BUILT_IN]
     else:
-        pairs = [(row["question"], row["response"]) for row in read_traces("method.search.exemplars", search.exemplars)]
+        rows = read_traces("method.search.exemplars", search.exemplars, needs_gold=False)
+        pairs = [(row["question"], row["response"]) for row in rows]
     if len(pairs) < search.shots:
         raise RunError(f"method.search.shots={search.shots}, but {search.exemplars} has {len(pairs)} exemplars")
     return pairs[: search.shots]
 
 
-def exemplars(search: Search, correct: list[Row]) -> list[tuple[str, str]]:
+def exemplars(search: Search, correct: list[Trace]) -> list[tuple[str, str]]:
     if search.exemplars != "own":
         return fixed_exemplars(search)
-    briefest = sorted(correct, key=lambda row: len(row["response"]))[: search.shots]
-    return [(row["question"], row["response"]) for row in briefest]
+    briefest = sorted(correct, key=lambda row: len(row.response))[: search.shots]
+    return [(row.question, row.response) for row in briefest]

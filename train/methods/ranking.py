@@ -1,13 +1,12 @@
 """Methods that rank steps and remove the lowest."""
 
 from train.methods import Context, Example
-from tts import prune
 from tts.variants import VARIANTS
 
 
 def tts(example: Example, context: Context) -> str:
     assert example.scored
-    return prune(example.scored, context.rate)
+    return example.without_lowest([step.tts for step in example.scored.steps], context.rate)
 
 
 def variant(example: Example, context: Context) -> str:

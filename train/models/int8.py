@@ -44,13 +44,16 @@ class Int8Matrix:
         sums = torch.cat([rows.sum(dim=1, dtype=torch.int32) for rows in signed.split(_CHUNK)])
         self._offsets = -_ZERO * self._scales * sums
 
+    @torch.autocast("cpu", enabled=False)  # a trainer's would round the rotated rows to 8 bits before we do
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         rows = inputs.reshape(-1, inputs.shape[-1])
         outputs = rows.new_empty(len(rows), len(self._scales))
         for chunk, output in zip(rows.split(_CHUNK), outputs.split(_CHUNK), strict=True):
             values, scales = _quantized(chunk)
             weights = self._packed, self._scales, self._zeros, self._offsets
-            product = torch.ops.onednn.qlinear_pointwise(values, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], "")
+            product = torch.ops.onednn.qlinear_pointwise(
+                values, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], ""
+            )
             output.copy_(product.mul_(scales))
         return outputs.view(*inputs.shape[:-1], -1)
 
@@ -76,7 +79,9 @@ def _quantized(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     rotation = _hadamard(math.gcd(rows.shape[1], _BLOCK))
     rows = rows.to(torch.float32, memory_format=torch.contiguous_format)
     rotated = (rows.reshape(-1, len(rotation)) @ rotation).view(rows.shape)
-    scales = torch.maximum(rotated.amax(dim=1, keepdim=True), -rotated.amin(dim=1, keepdim=True)).clamp_(min=1e-30) / 127
+    scales = (
+        torch.maximum(rotated.amax(dim=1, keepdim=True), -rotated.amin(dim=1, keepdim=True)).clamp_(min=1e-30) / 127
+    )
     return rotated.div_(scales).add_(_ZERO + 0.5).to(torch.uint8), scales
 
 

@@ -1,4 +1,4 @@
-"""What every trainer shares: its processes, its LoRA targets, and checkpoints that can be trusted."""
+"""An objective is a function `(Job, list[TrainingRow]) -> Trainer`. Its rows are in the order of their batches."""
 
 import os
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from train.models.loading import dtype_name
 from train.runtime.worker import Job
 from train.settings import Launch
 
@@ -22,7 +21,7 @@ def trainer_options(job: Job, batch_size: int, micro_batch_size: int) -> dict[st
         "gradient_accumulation_steps": per_process // micro,
         "seed": job.settings.seed,
         "use_cpu": on_cpu,
-        "bf16": dtype_name(job.settings.model) == "bfloat16",
+        "bf16": job.policy.dtype == "bfloat16",
         "save_total_limit": 2,  # the newest may be torn
         "logging_steps": 1,
         "report_to": "none",  # the command logs, once for all ranks

@@ -40,6 +40,7 @@ def train_and_save(job: Job, trainer: Any) -> None:
     trainer.accelerator.wait_for_everyone()
     if job.rank == 0:
         (adapter / "training_args.bin").unlink(missing_ok=True)  # a pickle, of no use to an adapter
+        shutil.rmtree(adapter / "ref", ignore_errors=True)  # TRL's frozen copy of the adapter that it started from
         check_adapter(adapter)
         write_json(job.folder / "training.json", _facts(job, trainer, latest))
         shutil.rmtree(job.folder / "checkpoints", ignore_errors=True)

@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from train.results.records import read_all
-from train.runtime.store import ROWS, Row, Stage, read_jsonl, write_json
+from train.runtime.stage import Stage
+from train.runtime.store import ROWS, Row, read_jsonl, write_json
 from train.settings import Settings
 from tts.taxonomy import STEP_TYPES, count_types
 

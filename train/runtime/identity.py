@@ -1,6 +1,10 @@
-"""What a model is, by content, so that a changed model never reuses another's results."""
+"""What a model or a piece of code is, by content, so that a changed one never reuses another's results."""
 
+import ast
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import xxhash
@@ -9,6 +13,10 @@ from train.errors import RunError
 from train.runtime.store import digest, read_json, write_json
 
 _MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".tiktoken", ".py"}
+_READ_BY_LOADERS = re.compile(
+    r".*\.(safetensors|jinja|model|tiktoken|index\.json)|(pytorch_|adapter_)?model.*\.bin|(vocab|merges).*|tokenizer.*"
+    r"|((adapter|generation)_)?config\.json|(special_tokens_map|added_tokens|chat_template|tekken)\.json"
+)
 _REMEMBER_FROM_BYTES = 64 * 2**20
 
 
@@ -38,8 +46,37 @@ def identify(key: str, name: str, revision: str | None, out: Path) -> Identity:
 
 
 def folder_fingerprint(folder: Path, out: Path) -> str:
+    """Of the files that loading reads, so that notes and logs beside them change nothing."""
+    own_code = any(b"auto_map" in file.read_bytes() for file in folder.glob("*config.json"))
+    files = [file for file in folder.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file()]
+    read = [file for file in files if _READ_BY_LOADERS.fullmatch(file.name) or (own_code and file.suffix == ".py")]
+    fingerprint = digest({file.name: file_hash(file, out) for file in read})
+    alias = out / ".hashes" / f"model-{fingerprint}"
+    if len(read) < len(files) and not alias.exists():
+        old = format_1_fingerprint(folder, out)
+        if any(old.encode() in manifest.read_bytes() for manifest in out.glob("*/manifest.json")):
+            write_json(alias, {"hash": old})
+    return str(read_json(alias)["hash"]) if alias.exists() else fingerprint
+
+
+def format_1_fingerprint(folder: Path, out: Path) -> str:
+    """It counted every file that might be a model's. Stages stored under it go on under it."""
     files = [file for file in folder.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file()]
     return digest({file.name: file_hash(file, out) for file in files})
+
+
+def code_digest(files: Iterable[Path]) -> str:
+    """Of Python files, whatever their names, comments, docstrings and layout."""
+    return digest(sorted(_code(file.read_bytes()) for file in files))
+
+
+@cache
+def _code(source: bytes) -> str:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            del node.body[0]
+    return ast.unparse(tree)
 
 
 def first_line(error: BaseException) -> str:

@@ -24,16 +24,17 @@ _POLL_SECONDS = 2
 
 
 def run_worker(
-    worker: str,
+    work: Callable[..., None],
     layout: Layout,
     folder: Path,
     settings: Settings,
     arguments: Row,
     poll: Callable[[], None] | None = None,
 ) -> None:
-    """Run `train.workers.<worker>.work` in child processes, calling `poll` now and then."""
+    """Run `work(job)`, a module-level function, in child processes, calling `poll` now and then."""
     spec, error_file = folder / "spec.json", folder / "error.txt"
     error_file.unlink(missing_ok=True)
+    worker = f"{work.__module__}:{work.__name__}"
     job = {"worker": worker, "layout": layout, "settings": settings.model_dump(mode="json"), "arguments": arguments}
     spec.write_text(json.dumps(job))
     command = [*_python(settings.launch, layout), "-m", "train.runtime.worker", str(spec.resolve())]

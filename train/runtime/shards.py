@@ -4,8 +4,9 @@ import heapq
 import shutil
 import sys
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -16,8 +17,10 @@ from train.runtime.worker import Job
 from train.settings import Settings
 
 
-def map_rows(worker: str, folder: Path, settings: Settings, items: Sequence[Row], arguments: Row) -> list[Row]:
-    """In the command: have `worker` turn each item into a row. Returns them in order, and stores them."""
+def map_rows(
+    work: Callable[[Job], None], folder: Path, settings: Settings, items: Sequence[Row], arguments: Row | None = None
+) -> list[Row]:
+    """In the command: have `work` turn each item into a row. Returns them in order, and stores them."""
     parts = folder / "parts"
     parts.mkdir(exist_ok=True)
 
@@ -29,7 +32,7 @@ def map_rows(worker: str, folder: Path, settings: Settings, items: Sequence[Row]
     if todo := [{**item, "id": index} for index, item in enumerate(items) if index not in done]:
         # Decided here, once: ranks that each looked at the finished rows could disagree about what is left.
         write_jsonl(parts / "todo.jsonl", todo)
-        launch.run_worker(worker, "replicas", folder, settings, arguments)
+        launch.run_worker(work, "replicas", folder, settings, arguments or {})
         done = finished()
     if len(done) < len(items):
         raise RunError(f"{folder.name}: the workers left {len(items) - len(done)} rows undone; is `out` shared?")
@@ -57,16 +60,19 @@ def balance(lengths: Sequence[int], count: int) -> list[list[int]]:
     return shares
 
 
-def record(job: Job, rows: Iterable[Row], total: int) -> None:
-    """In a worker: store each row as it comes, in a new file, so that nothing follows a torn line."""
+def record(job: Job, rows: Iterable[Row], total: int | None) -> None:
+    """In a worker: store each row as it comes, in a new file, so that nothing follows a torn line.
+
+    With a `total`, it shows their progress.
+    """
     with (job.folder / "parts" / f"rows-{uuid.uuid4().hex}.jsonl").open("w", encoding="utf-8") as file:
-        for row in progress(job, total, rows):
+        for row in progress(job, total, rows) if total else rows:
             file.write(json_line(row))
             file.flush()
 
 
-def progress(job: Job, total: int, items: Iterable[Row] | None = None, initial: int = 0) -> "tqdm[Row]":
+def progress(job: Job, total: int | None, items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
     name = job.folder.name.partition("-")[0] + (f" (rank 0 of {job.world_size})" if job.world_size > 1 else "")
     # Rows finish in bursts, so the estimate uses the overall mean. A log file gets few updates.
     interval = 0.5 if sys.stderr.isatty() else 30
-    return tqdm(items, desc=name, total=total, initial=initial, disable=job.rank > 0, smoothing=0, mininterval=interval)
+    return tqdm(items, desc=name, total=total, disable=job.rank > 0, smoothing=0, mininterval=interval, **options)

@@ -1,12 +1,12 @@
-"""Files under `out`: cached stage folders, and writes that a kill cannot leave half done."""
+"""Files under `out`: locks, and writes that neither a kill nor a power cut can leave half done."""
 
 import hashlib
 import json
 import logging
+import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,35 +15,12 @@ from filelock import FileLock, Timeout
 
 from train.errors import RunError
 
-FORMAT = 1  # of everything stored under `out`
+FORMAT = 2  # of everything stored under `out`
 ROWS = "rows.jsonl"
 
 Row = dict[str, Any]
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Stage:
-    folder: Path
-    summary: Row
-
-    def rows(self) -> list[Row]:
-        return read_jsonl(self.folder / ROWS)
-
-
-def cached(out: Path, name: str, inputs: Row, work: Callable[[Path], Row]) -> Stage:
-    """The stage that `inputs` define. `work` fills its folder, or resumes a partly filled one, and summarises it."""
-    folder = out / f"{name}-{digest(inputs)}"
-    manifest = folder / "manifest.json"
-    with locked(out, folder.name):
-        if manifest.exists():
-            log.info("%s: reused", folder.name)
-        else:
-            log.info("%s: %s", folder.name, "resuming" if folder.exists() else "starting")
-            folder.mkdir(exist_ok=True)
-            write_json(manifest, {"inputs": inputs, "summary": work(folder)})
-    return Stage(folder, read_json(manifest)["summary"])
 
 
 @contextmanager
@@ -78,9 +55,19 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{uuid.uuid4().hex}-{path.name}")
     try:
         yield temporary
+        sync(temporary)
         temporary.replace(path)
+        sync(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_json(path: Path, record: Row) -> None:
@@ -88,8 +75,12 @@ def write_json(path: Path, record: Row) -> None:
 
 
 def read_json(path: Path) -> Row:
-    record: Row = json.loads(path.read_bytes())
-    if (stored := record.pop("format")) > FORMAT:
+    try:
+        record: Row = json.loads(path.read_bytes())
+        stored = int(record.pop("format"))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise RunError(f"{path} is empty or damaged; restore it, or delete it to have it made again") from error
+    if stored > FORMAT:
         raise RunError(f"{path} has format {stored}, and this ttsprune reads up to {FORMAT}; upgrade ttsprune")
     return record
 
@@ -106,4 +97,7 @@ def write_jsonl(path: Path, rows: Iterable[Row]) -> None:
 def read_jsonl(path: Path, limit: int | None = None) -> list[Row]:
     """The whole lines of a file of ours. A last line without its newline was torn by a kill."""
     with path.open("rb") as file:
-        return [json.loads(line) for line in islice(file, limit) if line.endswith(b"\n")]
+        try:
+            return [json.loads(line) for line in islice(file, limit) if line.endswith(b"\n")]
+        except ValueError as error:
+            raise RunError(f"{path} is damaged; restore it, or delete its folder to have it made again") from error

@@ -2,30 +2,24 @@
 
 import contextlib
 import json
+import logging
 import os
 import signal
 import sys
 import threading
 import traceback
 from dataclasses import dataclass
-from importlib import import_module
+from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 
 from train.errors import RunError
+from train.models.policy import Policy
 from train.runtime.identity import first_line
 from train.runtime.launch import kill_descendants
 from train.runtime.store import Row
 from train.settings import Settings
 from tts import UnsupportedModel
-
-_MEMORY_REMEDIES = {
-    "generate": "lower generate.batch_size, or raise launch.gpus_per_model",
-    "score": "lower score.pass_tokens, or raise launch.gpus_per_model",
-    "grpo": "lower grpo.micro_batch_size, grpo.prompts or score.pass_tokens",
-    "reprompt": "lower score.pass_tokens, or raise launch.gpus_per_model",
-    "steer": "lower score.pass_tokens, or raise launch.gpus_per_model",
-    "sft": "lower sft.micro_batch_size, or use launch=zero3 with launch.offload=true",
-}
 
 
 @dataclass(frozen=True)
@@ -35,6 +29,10 @@ class Job:
     arguments: Row
     rank: int = 0
     world_size: int = 1
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy(self.settings)
 
 
 def main() -> None:
@@ -47,12 +45,13 @@ def main() -> None:
     job = Job(spec_file.parent, settings, spec["arguments"], rank, world_size)
     if spec["layout"] != "ranks" or settings.launch.strategy == "single":
         _become_independent(1 if spec["layout"] == "ranks" else settings.launch.gpus_per_model)
+    logging.getLogger("train").addHandler(logging.StreamHandler())
+    logging.getLogger("train").setLevel(logging.WARNING if rank else logging.INFO)
+    logging.getLogger("train").propagate = False
     try:
-        if settings.model.dtype == "auto" and spec["worker"] not in ("dataset", "distort", "export"):
-            import_module("train.models.loading").check_auto_dtype(settings)  # not before the GPUs are chosen
-        import_module(f"train.workers.{spec['worker']}").work(job)
+        resolve_name(spec["worker"])(job)
     except Exception as error:
-        message = explain(error, spec["worker"])
+        message = explain(error, sys.modules.get(spec["worker"].partition(":")[0]))
         if message is None:
             traceback.print_exc()
             message = f"{type(error).__name__}: {first_line(error)}"
@@ -62,10 +61,13 @@ def main() -> None:
         _die()
 
 
-def explain(error: Exception, worker: str) -> str | None:
-    """A few lines for a failure that the user can remedy, or None for one that needs its traceback."""
+def explain(error: Exception, stage: object) -> str | None:
+    """A few lines for a failure that the user can remedy, or None for one that needs its traceback.
+
+    `stage` is the module that failed, which may have a `MEMORY_REMEDY`.
+    """
     if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
-        remedy = _MEMORY_REMEDIES.get(worker, "raise launch.gpus_per_model")
+        remedy = getattr(stage, "MEMORY_REMEDY", "lower score.pass_tokens, or raise launch.gpus_per_model")
         return f"out of memory; {remedy}. Finished work is kept, and the command resumes."
     if isinstance(error, RunError | UnsupportedModel | FloatingPointError) or "No space left" in str(error):
         return str(error)

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from train.results.intervals import paired_bootstrap
-from train.runtime.store import ROWS, Row, Stage, cached, write_jsonl
+from train.runtime.stage import Stage, cached, contents
+from train.runtime.store import ROWS, Row, write_jsonl
 from tts import ScoredTrace
 from tts.chain import chain_order
 from tts.pruning import ranked
@@ -26,7 +27,7 @@ def analyze(out: Path, scores: Stage) -> Stage:
         write_jsonl(folder / ROWS, map(viewer_row, traces[:VIEWER_TRACES]))
         return statistics(traces) | {"left_out": scores.summary["n"] - len(traces)}
 
-    stage = cached(out, "analyze", {"version": 1, "scores": scores.folder.name}, work)
+    stage = cached(out, "analyze", {"version": 1, "scores": scores.folder.name}, work, contents(scores))
     if tuple(stage.summary["types"]) == STEP_TYPES:
         return stage
     # Counted by older rules. A new version of the stage would list the run twice in the report.

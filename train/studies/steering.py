@@ -1,14 +1,18 @@
 """Section 5 as stages: extract directions from some problems, and test them on the others."""
 
 from collections import Counter, defaultdict
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 
 from train.errors import RunError
-from train.preflight import Run
+from train.records import Trace, columns
+from train.run import Run
 from train.runtime import launch
 from train.runtime.shards import map_rows
-from train.runtime.store import Row, Stage, cached, digest, write_jsonl
+from train.runtime.stage import Stage, contents
+from train.runtime.store import Row, digest, write_jsonl
+from train.runtime.worker import Job
 from train.settings import Steer
 from tts import ScoredTrace
 from tts.variants import VARIANTS
@@ -18,12 +22,12 @@ DIRECTIONS = "directions.safetensors"
 Contrasts = dict[str, tuple[list[tuple[int, int]], list[tuple[int, int]]]]
 
 
-def run_steering(run: Run, traces: list[Row], scores: Stage) -> tuple[Stage, Path]:
+def run_steering(run: Run, traces: list[Trace], scores: Stage) -> tuple[Stage, Path]:
     """The tests' stage, and the file of the directions that they used."""
     settings, steer = run.settings, run.settings.steer
     items = [
-        {key: trace[key] for key in ("question", "response", "gold")} | {"scores": row}
-        for trace, row in zip(traces, scores.rows(), strict=True)
+        trace | {"scores": row}
+        for trace, row in zip(columns(traces, "question", "response", "gold"), scores.rows(), strict=True)
         if row.get("steps")
     ]
     # Directions from elsewhere need no training share.
@@ -38,10 +42,18 @@ def run_steering(run: Run, traces: list[Row], scores: Stage) -> tuple[Stage, Pat
     inputs |= steer.model_dump(include={"strength", "cases_per_trace", "layer_stride"})
 
     def work(folder: Path) -> Row:
-        rows = map_rows("steer", folder, settings, tested, {"directions": str(file)})
+        rows = map_rows(try_directions, folder, settings, tested, {"directions": str(file)})
         return tally(rows) | {"traces": {name: len(part) for name, part in splits.items()}}
 
-    return cached(settings.out, "steer", inputs, work), file
+    return run.stage("steer", inputs, work, contents(scores)), file
+
+
+def extract_directions(job: Job) -> None:
+    import_module("train.studies.steering_work").extract(job, job.folder / DIRECTIONS)
+
+
+def try_directions(job: Job) -> None:
+    import_module("train.studies.steering_work").try_cases(job)
 
 
 def split_by_problem(items: list[Row], percentiles: tuple[int, int], seed: int) -> dict[str, list[Row]]:
@@ -108,7 +120,7 @@ def _extract(run: Run, items: list[Row], scores: Stage) -> Stage:
     def work(folder: Path) -> Row:
         write_jsonl(folder / "inputs.jsonl", ({key: item[key] for key in ("question", "response")} for item in items))
         metadata = {"model": run.model | {"name": settings.model.name}, "steer": choice, **summary}
-        launch.run_worker("directions", "one", folder, settings, {"contrasts": contrasts, "metadata": metadata})
+        launch.run_worker(extract_directions, "one", folder, settings, {"contrasts": contrasts, "metadata": metadata})
         return summary
 
-    return cached(settings.out, "directions", inputs | choice, work)
+    return run.stage("directions", inputs | choice, work, contents(scores))

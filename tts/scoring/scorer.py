@@ -147,7 +147,7 @@ class Scorer:
             # Running the trunk again is cheaper than holding every layer's state at each of its steps.
             runner = self.new_runner()
         plans = [
-            ProbePlan(runner, request.trace, *self._probe(answer)) if answer else None
+            ProbePlan(runner, request.trace, *self.probe(answer)) if answer else None
             for request, (answer, _) in zip(group, answers, strict=True)
         ]
         predictions = runner.run([read for plan in plans if plan for reads in plan.reads.values() for read in reads])
@@ -175,7 +175,7 @@ class Scorer:
                 answers.append((request.trace.own_answer, "response"))
         return answers
 
-    def _probe(self, answer: str) -> tuple[list[int], list[tuple[int, ...]]]:
+    def probe(self, answer: str) -> tuple[list[int], list[tuple[int, ...]]]:
         """The cue, and for each position of the target the tokens that count there. The first is the target's own."""
         cue, (*body, last) = self.probe_ids(answer)
         merged = self._cue.closers(last) if self.merged_brace else []

@@ -3,28 +3,34 @@
 from itertools import accumulate, pairwise
 from typing import Any
 
-import torch
-
-from train.models.loading import context_length, load_chat, load_for_inference
-from train.runtime.shards import own_items, record
-from train.runtime.store import Row
+from train.records import Trace, columns
+from train.run import Run
+from train.runtime.shards import map_rows, own_items, record
+from train.runtime.stage import Stage
+from train.runtime.store import Row, digest
 from train.runtime.worker import Job
+from train.stages.score import reading_version
 from tts import ChatFormat
 from tts.tokens import tokenize_response
 
 _CHUNK = 1024  # tokens whose logits are held at once
 
 
+def uncertainty(run: Run, traces: list[Trace]) -> Stage:
+    items = columns(traces, "question", "response")
+    inputs = {"version": reading_version(traces), "model": run.model, "traces": digest(items)}
+    return run.stage("uncertainty", inputs, lambda folder: {"n": len(map_rows(work, folder, run.settings, items))})
+
+
 def work(job: Job) -> None:
-    items, settings = own_items(job), job.settings.model
-    if not items:
-        return
-    chat, model, context = load_chat(settings), load_for_inference(settings, None), context_length(settings)
-    record(job, ({"id": item["id"], **measure(model, chat, item, context)} for item in items), len(items))
+    if items := own_items(job):
+        model, chat, context = job.policy.network, job.policy.chat, job.policy.context_length
+        record(job, ({"id": item["id"], **measure(model, chat, item, context)} for item in items), len(items))
 
 
-@torch.no_grad()
 def measure(model: Any, chat: ChatFormat, item: Row, context: int) -> Row:
+    import torch
+
     response = tokenize_response(chat, item["response"])
     prompt = chat.encode(chat.prompt(item["question"])) + response.opening_ids
     ids = torch.tensor(prompt + [token for step in response.step_ids for token in step], device=model.device)
@@ -32,7 +38,8 @@ def measure(model: Any, chat: ChatFormat, item: Row, context: int) -> Row:
         return {"skipped": "too_long"}
     cache, chunks = None, []
     for inputs, targets in zip(ids[:-1].split(_CHUNK), ids[1:].split(_CHUNK), strict=True):
-        output = model(input_ids=inputs[None], cache=cache, use_cache=True)
+        with torch.no_grad():
+            output = model(input_ids=inputs[None], cache=cache, use_cache=True)
         cache, logps = output.cache, output.logits[0].float().log_softmax(dim=-1)
         surprisal = -logps.gather(1, targets[:, None].to(logps.device))[:, 0]
         chunks.append(torch.stack([surprisal, torch.special.entr(logps.exp()).sum(dim=-1)]).cpu())

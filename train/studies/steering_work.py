@@ -1,22 +1,33 @@
-"""Find each trace's cases, and try every method on every layer."""
+"""The steering study's work on the model."""
 
 import random
+from pathlib import Path
 
 import torch
 
-from train.models.loading import load_scorer
-from train.runtime.shards import own_items, record
-from train.runtime.store import Row, digest
+from train.runtime.shards import own_items, progress, record
+from train.runtime.store import Row, digest, read_jsonl
 from train.runtime.worker import Job
 from train.settings import Steer
 from tts import ScoredTrace
 from tts.scoring.scorer import Scorer
-from tts.steering import Directions
+from tts.steering import Directions, difference_of_means, step_states
 from tts.steering.cases import DISENGAGEMENT, ENGAGEMENT, TESTS, Case, find_cases, is_right
 from tts.steering.trials import Intervention, try_interventions
 
 
-def work(job: Job) -> None:
+def extract(job: Job, file: Path) -> None:
+    """The directions, in one plain pass over each training trace."""
+    model, chat, items = job.policy.network, job.policy.chat, read_jsonl(job.folder / "inputs.jsonl")
+    states = (step_states(model, chat, row["question"], row["response"]) for row in progress(job, len(items), items))
+    vectors = difference_of_means(states, job.arguments["contrasts"])
+    noise = torch.randn(vectors["tts"].shape, generator=torch.Generator().manual_seed(job.settings.seed))
+    vectors["random"] = torch.nn.functional.normalize(noise, dim=1) * vectors["tts"].norm(dim=1, keepdim=True)
+    Directions(vectors, job.arguments["metadata"]).save(file)
+
+
+def try_cases(job: Job) -> None:
+    """Find each trace's cases, and try every method on every layer."""
     if items := own_items(job):
         # The rewritings that scoring used are stored in its result.
         rewritten = {
@@ -24,7 +35,7 @@ def work(job: Job) -> None:
             for item in items
             for step in item["scores"]["steps"]
         }
-        scorer = load_scorer(job.settings, lambda question, step: rewritten[question, step])
+        scorer = job.policy.scorer(lambda question, step: rewritten[question, step])
         vectors = Directions.load(job.arguments["directions"]).vectors
         record(job, (_row(scorer, vectors, job.settings.steer, item) for item in items), len(items))
 

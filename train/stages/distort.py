@@ -1,17 +1,23 @@
 """Appendix E: a second model rewrites each step that has no number, so that it says something else."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from pathlib import Path
 
-from train.decoding import server, transformers_engine
 from train.decoding.request import Request
-from train.models.loading import load_chat, load_for_inference, stop_ids
-from train.models.packing import pack_linear_layers
-from train.runtime.shards import own_items, record
-from train.runtime.store import Row
+from train.errors import RunError
+from train.models.policy import Policy
+from train.records import Trace, columns
+from train.run import Run
+from train.runtime.shards import map_rows, own_items, record
+from train.runtime.stage import Stage
+from train.runtime.store import ROWS, Row, digest
 from train.runtime.worker import Job
 from train.settings import Settings
+from train.stages.score import reading_version
 from tts.perturb import needs_distortion
 from tts.responses import visible_text
 from tts.tokens import tokenize_response
@@ -26,10 +32,34 @@ _EXAMPLES = [  # model-written
 ]
 _LEAST_OVERLAP = 0.3  # of words; below it the reply is some other text, not this step with a change
 
+log = logging.getLogger(__name__)
+
+
+def distort(run: Run, traces: list[Trace]) -> Stage:
+    items = columns(traces, "question", "response")
+    inputs = {
+        "version": reading_version(traces),
+        "model": run.model,
+        "traces": digest(items),
+        "perturber": run.perturber,
+    }
+
+    def summarize(folder: Path) -> Row:
+        rows = map_rows(work, folder, run.settings, items)
+        verdicts = Counter(rewriting["verdict"] for row in rows for rewriting in row["rewritings"])
+        if verdicts and not verdicts["usable"]:
+            rejected = (folder / ROWS).replace(folder / "rejected.jsonl")  # so that the next run asks again
+            raise RunError(f"score.perturber wrote no usable rewriting: {dict(verdicts)}; read them in {rejected}")
+        return dict(verdicts)
+
+    stage = run.stage("distort", inputs, summarize)
+    _tell(stage.summary)
+    return stage
+
 
 def work(job: Job) -> None:
     if items := own_items(job):
-        record(job, _rows(job.settings, items), len(items))
+        record(job, _rows(job.policy, items), len(items))
 
 
 def judge(step: str, reply: str) -> str:
@@ -42,8 +72,10 @@ def judge(step: str, reply: str) -> str:
     return "usable" if SequenceMatcher(None, before, after).ratio() >= _LEAST_OVERLAP else "unrelated"
 
 
-def _rows(settings: Settings, items: list[Row]) -> Iterator[Row]:
-    chat, wanted = load_chat(settings.model), []
+def _rows(policy: Policy, items: list[Row]) -> Iterator[Row]:
+    from train.decoding import server
+
+    settings, chat, wanted = policy.settings, policy.chat, []
     for item in items:
         steps = tokenize_response(chat, item["response"]).steps
         wanted.append(list(dict.fromkeys(step.strip() for step in steps if needs_distortion(step))))
@@ -64,15 +96,23 @@ def _messages(step: str) -> list[Row]:
 
 
 def _complete_locally(settings: Settings, chats: list[list[Row]]) -> Iterator[str]:
+    from train.decoding import transformers_engine
+    from train.models.packing import pack_linear_layers
+
     perturber = settings.score.perturber
-    own = {"revision": None, "system": None, "template_kwargs": {"enable_thinking": False}}
-    model = settings.model.model_copy(update={"name": perturber.model, **own})
-    chat, network = load_chat(model), load_for_inference(model, None)
+    own = dict.fromkeys(("revision", "system", "adapter", "markers")) | {"template_kwargs": {"enable_thinking": False}}
+    policy = Policy(settings.with_model(name=perturber.model, **own))
+    chat, network, stops, size = policy.chat, policy.network, policy.stop_ids, settings.generate.batch_size
     pack_linear_layers(network)
-    stops, size = stop_ids(model, chat), settings.generate.batch_size
     for first in range(0, len(chats), 4 * size):  # in blocks, so that finished traces are stored as they come
         prompts = [chat.encode(chat.render(messages)) for messages in chats[first : first + 4 * size]]
         requests = [Request(str(index), ids, perturber.max_tokens, seed=0) for index, ids in enumerate(prompts)]
         completions = transformers_engine.generate(network, requests, stop_ids=stops, batch_size=size)
         for done in sorted(completions, key=lambda done: int(done.key)):
             yield chat.decode(done.ids) if done.finished else ""
+
+
+def _tell(verdicts: Row) -> None:
+    log.info("  %d of %d steps without a number were rewritten", verdicts.get("usable", 0), sum(verdicts.values()))
+    if unusable := [f"{count} {verdict}" for verdict, count in verdicts.items() if verdict != "usable"]:
+        log.warning("rewritings that are not used, so their steps are dropped instead: %s", ", ".join(unusable))

@@ -8,12 +8,12 @@ from transformers import TrainerCallback, set_seed
 from trl import GRPOConfig, GRPOTrainer
 
 from train.errors import RunError
-from train.models.loading import context_length, load_adapter, load_chat, load_weights, scorer_options, stop_ids
+from train.models.loading import load_adapter, load_weights
+from train.models.policy import Policy
 from train.objectives.distributed import trainer_options
-from train.objectives.loop import schedule, train_and_save
+from train.objectives.loop import schedule
 from train.objectives.lora import lora_config
 from train.runtime.worker import Job
-from train.settings import Settings
 from tts.reward import RolloutReader, TTSReward
 
 
@@ -34,11 +34,11 @@ class _RequireSignal(TrainerCallback):
             )
 
 
-def work(job: Job) -> None:
-    settings, grpo, chat = job.settings, job.settings.grpo, load_chat(job.settings.model)
+def trainer(job: Job) -> Any:
+    settings, grpo, chat = job.settings, job.settings.grpo, job.policy.chat
     problems = job.arguments["problems"]
     rows = [{"prompt": chat.prompt(problem["question"]), "answer": problem["gold"]} for problem in problems]
-    lengths, context = [len(chat.encode(row["prompt"])) for row in rows], context_length(settings.model)
+    lengths, context = [len(chat.encode(row["prompt"])) for row in rows], job.policy.context_length
     if max(lengths) + grpo.max_tokens > context:
         raise RunError(f"a prompt of {max(lengths):,} tokens and grpo.max_tokens exceed the context of {context:,}")
     config = GRPOConfig(
@@ -52,28 +52,28 @@ def work(job: Job) -> None:
         lr_scheduler_type="constant",
         activation_checkpointing=grpo.activation_checkpointing,
         save_steps=grpo.checkpoint_steps,
+        router_aux_loss_coef=grpo.router_loss,
         shuffle_dataset=False,
         pad_to_multiple_of=None,
     )
-    model = load_weights(settings.model)
-    model.generation_config.eos_token_id = stop_ids(settings.model, chat)
+    model = load_weights(job.policy)
+    model.generation_config.eos_token_id = job.policy.stop_ids
     set_seed(settings.seed)  # the trainer draws the adapter's first weights before it seeds anything
-    trainer = _Trainer(
+    return _Trainer(
         model=load_adapter(model, grpo.adapter, trainable=True) if grpo.adapter else model,
-        reward_funcs=_reward(settings, model, chat.tokenizer),
+        reward_funcs=_reward(job.policy, model),
         args=config,
         train_dataset=Dataset.from_list(rows).select(schedule(lengths, grpo.steps, grpo.prompts, settings.seed)),
         processing_class=chat.tokenizer,
         peft_config=None if grpo.adapter else lora_config(model, settings.model, grpo.lora),
         callbacks=[_RequireSignal()],
     )
-    train_and_save(job, trainer)
 
 
-def _reward(settings: Settings, model: Any, tokenizer: Any) -> Callable[..., list[float]]:
-    grpo = settings.grpo
+def _reward(policy: Policy, model: Any) -> Callable[..., list[float]]:
+    grpo, tokenizer = policy.settings.grpo, policy.chat.tokenizer
     if grpo.reward == "tts":
-        return TTSReward(model, tokenizer, use_adapter=grpo.score_with == "policy", **scorer_options(settings))
+        return TTSReward(model, tokenizer, use_adapter=grpo.score_with == "policy", **policy.scorer_options)
     reader = RolloutReader(model, tokenizer)
 
     def control(

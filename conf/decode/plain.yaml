@@ -1,0 +1,2 @@
+name: plain
+function: train.decoding.decoders.plain

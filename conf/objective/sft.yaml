@@ -1,0 +1,2 @@
+name: sft
+function: train.objectives.sft.trainer

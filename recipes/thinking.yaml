@@ -1,0 +1,19 @@
+# @package _global_
+# ttsprune recipe=thinking
+# A real thinking model learns to answer GSM8K in fewer tokens, on a CPU and within 16 GB. See docs/results.md.
+defaults:
+  - override /model: smollm3_3b
+  - override /data: gsm8k
+model: {quantize: int8}
+data: {train_size: 48, test_size: 100}
+generate: {max_tokens: 1024, batch_size: 100}
+evaluate: {max_tokens: 4096}
+sft:
+  examples: null
+  epochs: 1
+  batch_size: 1
+  learning_rate: 4e-4
+  warmup: 0.1
+  lora: {rank: 8, alpha: 16}
+  activation_checkpointing: false
+  checkpoint_steps: 8

@@ -1,0 +1,14 @@
+"""What `tts_core` asks of the model. It has a file of its own because editing that file measures again."""
+
+from dataclasses import asdict
+from typing import Any
+
+from train.methods import Example
+from tts.grade import gold_answer
+from tts.scoring.core import find_core
+from tts.scoring.scorer import Scorer
+
+
+def measure(example: Example, scorer: Scorer, **options: Any) -> dict[str, Any]:
+    answer = None if example.finished else gold_answer(example.gold)
+    return asdict(find_core(scorer, example.question, example.response, answer, **options))

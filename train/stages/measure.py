@@ -1,0 +1,42 @@
+"""Run a method's own measurement on the model, once for each example. No rate enters, so a sweep does it once."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+
+from train.records import Trace, columns
+from train.run import Run, source_file
+from train.runtime.identity import code_digest
+from train.runtime.shards import map_rows, own_items, record
+from train.runtime.stage import Stage
+from train.runtime.store import Row, digest
+from train.runtime.worker import Job
+from train.settings import Plugin
+from train.stages.dataset import to_example
+from tts import UnscorableTrace
+
+
+def measure(run: Run, examples: list[Trace], plugin: Plugin) -> Stage:
+    items = columns(examples, "question", "gold", "response", "finished")
+    inputs = {"version": 1, "model": run.model, "examples": digest(items), "measure": plugin.model_dump()}
+    inputs |= run.settings.model.model_dump(include={"cue", "merged_brace"})
+
+    def summarize(folder: Path) -> Row:
+        return {"n": len(map_rows(work, folder, run.settings, items))}
+
+    modules = [plugin.function.rpartition(".")[0], "tts.core", "tts.scoring.core"]
+    return run.stage("measure", inputs, summarize, {"code": code_digest(filter(None, map(source_file, modules)))})
+
+
+def work(job: Job) -> None:
+    plugin, items = job.settings.method.measure, own_items(job)
+    if not (plugin and items):
+        return
+    function, scorer = resolve_name(plugin.function), job.policy.scorer()
+
+    def row(item: Row) -> Row:
+        try:
+            return {"id": item["id"], "value": function(to_example(scorer.chat, item), scorer, **plugin.options)}
+        except UnscorableTrace as refusal:
+            return {"id": item["id"], "skipped": refusal.reason}
+
+    record(job, map(row, items), len(items))

@@ -1,0 +1,79 @@
+"""Train a LoRA adapter: on a method's rows with an objective, or with GRPO."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+
+from train.records import TrainingRow, columns, typed
+from train.run import Run
+from train.runtime import launch
+from train.runtime.stage import Stage, contents
+from train.runtime.store import ROWS, Row, digest, read_json, read_jsonl
+from train.runtime.worker import Job
+from train.settings import Sft
+
+MEMORY_REMEDY = (
+    "lower sft.micro_batch_size or use launch=zero3 with launch.offload=true; for GRPO, lower grpo.micro_batch_size, "
+    "grpo.prompts or score.pass_tokens"
+)
+
+Follow = Callable[[Path], None]  # called with the stage's folder while it trains
+
+
+def sft(run: Run, dataset: Stage, examples: int, follow: Follow) -> Stage:
+    settings, steps = run.settings, count_steps(run.settings.sft, examples)
+    inputs = {
+        "version": 1,
+        "model": run.model,
+        "dataset": dataset.name,
+        "sft": settings.sft.recipe() | {"steps": steps, "epochs": None, "examples": None},
+        "seed": settings.seed,
+        **settings.model.model_dump(include={"lora_targets", "lora_parameters"}),
+        **({"objective": run.objective} if run.objective else {}),
+    }
+    return _train(run, "sft", inputs, {"dataset": dataset.name, "steps": steps}, follow, contents(dataset))
+
+
+def grpo(run: Run, follow: Follow) -> Stage:
+    settings, problems = run.settings, columns(run.problems.train, "question", "gold")
+    inputs = {"version": 1, "model": run.model, "problems": digest(problems), "start": run.method}
+    inputs |= {"grpo": settings.grpo.recipe(), "seed": settings.seed, "draws": settings.score.draws}
+    inputs |= settings.model.model_dump(include={"lora_targets", "lora_parameters", "cue", "merged_brace"})
+    return _train(run, "grpo", inputs, {"problems": problems}, follow, {})
+
+
+def count_steps(settings: Sft, examples: int) -> int:
+    """From the count before any row is dropped, so that every method gets the same number of steps."""
+    return settings.steps or math.ceil(examples * settings.epochs / settings.batch_size)
+
+
+def _train(run: Run, name: str, inputs: Row, arguments: Row, follow: Follow, sources: Row) -> Stage:
+    def summarize(folder: Path) -> Row:
+        if not (folder / "training.json").exists():  # it is written last, just before the checkpoints go
+            launch.run_worker(work, "ranks", folder, run.settings, arguments, partial(follow, folder))
+        return read_json(folder / "training.json")
+
+    stage = run.stage(name, inputs, summarize, sources)
+    follow(stage.folder)
+    return stage
+
+
+def work(job: Job) -> None:
+    from train.objectives.loop import train_and_save
+
+    train_and_save(job, build_trainer(job))
+
+
+def build_trainer(job: Job) -> object:
+    from train.objectives.loop import schedule
+
+    settings = job.settings
+    if settings.task == "grpo":
+        return resolve_name("train.objectives.grpo.trainer")(job)
+    rows = typed(TrainingRow, read_jsonl(settings.out / job.arguments["dataset"] / ROWS))
+    order = schedule(
+        [len(row.input_ids) for row in rows], job.arguments["steps"], settings.sft.batch_size, settings.seed
+    )
+    return resolve_name(settings.objective.function)(job, [rows[index] for index in order])

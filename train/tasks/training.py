@@ -1,0 +1,74 @@
+"""Generate, prune, train and evaluate."""
+
+import logging
+
+from train import arms
+from train.records import Trace
+from train.run import Run, Tuned
+from train.runtime.stage import Stage
+from train.runtime.store import Row
+from train.stages import tune
+from train.stages.dataset import dataset
+from train.stages.export import export
+from train.stages.generate import search
+from train.stages.grade import grade
+from train.stages.measure import measure
+from train.stages.uncertainty import uncertainty
+from train.tasks.evaluation import compare_with_base
+from train.tasks.traces import correct_traces, scores_of
+from train.tracking import Tracker
+
+log = logging.getLogger(__name__)
+
+
+def train(run: Run, tracker: Tracker) -> Row:
+    """Each round generates with the adapter so far, and trains it on."""
+    current = run
+    for rounds_left in reversed(range(run.settings.rounds)):
+        own = Tracker() if rounds_left else tracker  # W&B shows the last round
+        examples = _examples(current)
+        rows = dataset(current, examples, *_evidence(current, examples, own))
+        own.log_dataset(rows)
+        stage = tune.sft(current, rows, len(examples), own.follow_training)
+        current = run.on_top_of(stage)
+    return _conclude(run, tracker, stage, rows)
+
+
+def grpo(run: Run, tracker: Tracker) -> Row:
+    return _conclude(run, tracker, tune.grpo(run, tracker.follow_training), None)
+
+
+def _examples(run: Run) -> list[Trace]:
+    examples, wanted = correct_traces(run, run.settings.method.unfinished), run.settings.sft.examples
+    if wanted and len(examples) < wanted:
+        log.warning("sft.examples=%d, but only %d responses are usable; training on those", wanted, len(examples))
+    elif wanted and len(examples) > wanted:
+        log.info("  training on the first %d (sft.examples)", wanted)
+    return examples[:wanted]
+
+
+def _evidence(run: Run, examples: list[Trace], tracker: Tracker) -> tuple[dict[str, Stage], list[Trace]]:
+    """The stages that the method needs, and its further samples. None depends on the rate, so a sweep shares them."""
+    method, evidence, samples = run.settings.method, {}, list[Trace]()
+    if "scores" in method.needs:
+        evidence["scores"] = scores_of(run, examples, tracker)
+    if "uncertainty" in method.needs:
+        evidence["uncertainty"] = uncertainty(run, examples)
+    if method.measure:
+        evidence["measured"] = measure(run, examples, method.measure)
+    if method.search:
+        evidence["samples"] = search(run, examples, method.search)
+        _, samples = grade(run, evidence["samples"], "further samples")
+    return evidence, samples
+
+
+def _conclude(run: Run, tracker: Tracker, stage: Stage, rows: Stage | None) -> Row:
+    settings, rate = run.settings, run.settings.effective_rate
+    tuned = Tuned(
+        stage, stage.folder / "adapter", settings.arm, rate, arms.training(run), settings.method.suffix(rate), rows
+    )
+    tracker.log_adapter(stage)
+    compare_with_base(run, tracker, tuned)
+    return {"adapter": tuned.adapter} | (
+        {"merged model": export(run, tuned).folder / "model"} if settings.export else {}
+    )

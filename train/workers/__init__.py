@@ -1,1 +1,0 @@
-"""The work of each stage. It runs in child processes, which give their memory back when they end."""

@@ -1,0 +1,63 @@
+"""The core of a response: its reasoning up to where the answer settles, and the order in which to thin that."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tts.links import count_ungrounded
+from tts.pruning import remove_steps, within_share
+
+DEFAULT_FINAL = "The answer is $\\boxed{ANSWER}$."
+
+
+@dataclass(frozen=True)
+class Core:
+    """What `find_core` measured. It holds plain values, so `Core(**asdict(core))` is the same again."""
+
+    head: str
+    steps: Sequence[str]  # up to the cut
+    tokens: Sequence[int]  # of each step
+    settled: bool  # if not, `steps` is the whole reasoning
+    removal_order: Sequence[int]  # the steps that may go, first to last
+    answer: str
+    closing: str  # the text between the reasoning and a final part
+    ending: str  # and after it
+    final: str  # the response's own, from its closing tag on; "" if it was cut off
+
+
+def prune_core(core: Core, rate: float = 0.0, final: str | None = DEFAULT_FINAL) -> str:
+    """The response cut where its answer settles, less up to the share `rate` of the reasoning tokens that remain.
+
+    `final` is its new final part, with ANSWER standing for the answer. None keeps its own, if it has one.
+    """
+    removed = within_share(core.removal_order, core.tokens, rate)
+    reasoning = remove_steps(core.head, core.steps, "", removed).rstrip() if core.steps else core.head
+    if final is None and core.final:
+        return reasoning + ("" if core.final[0].isspace() else "\n") + core.final
+    return reasoning + core.closing + (final or DEFAULT_FINAL).replace("ANSWER", core.answer) + core.ending
+
+
+def removal_order(
+    question: str, steps: Sequence[str], tokens: Sequence[int], jumps: Mapping[tuple[int, int], float]
+) -> list[int]:
+    """Greedily, the step whose removal costs least for each token that it saves.
+
+    `jumps[i, j]` is what step j loses by following step i directly, where -1 is the prompt. A jump that was not
+    measured is not made, and the last step stays. Jumps see one step ahead, so a step also stays if a later one uses a
+    number that only it provides.
+    """
+    kept, order = list(range(-1, len(steps))), []
+    ungrounded = count_ungrounded(question, steps)
+    while True:
+        costs = {
+            step: (jumps[before, after] - jumps.get((before, step), 0) - jumps.get((step, after), 0)) / tokens[step]
+            for before, step, after in zip(kept, kept[1:], kept[2:], strict=False)
+            if (before, after) in jumps
+        }
+        for step in sorted(costs, key=costs.__getitem__):
+            if (left := count_ungrounded(question, [steps[i] for i in kept[1:] if i != step])) <= ungrounded:
+                break
+        else:
+            return order
+        kept.remove(step)
+        order.append(step)
+        ungrounded = left
