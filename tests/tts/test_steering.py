@@ -114,7 +114,8 @@ def test_attention_scaling_and_shares_equal_eager_attention(scale, raw_answers):
     assert outcome.attention == pytest.approx(shares, abs=1e-5)
 
 
-def test_cases_are_chosen_as_the_paper_says(small_model, small_tokenizer):
+def test_cases_are_chosen_as_the_paper_says(small_model, small_tokenizer, monkeypatch):
+    monkeypatch.setattr("tts.scoring.early_exit.MAX_ANSWER_TOKENS", 8)  # as far as `right` decodes
     scorer = Scorer(small_model, small_tokenizer)
     response = "Ava has 15 + 9 = 24 books.\nThen she has 24 - 5 = 19 books.\n"
     response += "She began with 15 books.\nSo 19 are left.\nThe answer is 19."

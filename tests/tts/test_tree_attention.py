@@ -22,11 +22,10 @@ def random_tree(seed, branches=12, longest=300):
 
 def ancestry(tree, window):
     mask = torch.zeros(len(tree), len(tree), dtype=torch.bool)
-    for node in range(len(tree)):
-        line = [node]
-        while tree.parents[line[-1]] != ROOT and len(line) < window:
-            line.append(tree.parents[line[-1]])
-        mask[node, line] = True
+    lines = {ROOT: torch.empty(0, dtype=torch.long)}
+    for node, parent in enumerate(tree.parents):
+        lines[node] = torch.cat([torch.tensor([node]), lines[parent]])[:window]
+        mask[node, lines[node]] = True
     return mask
 
 
