@@ -1,8 +1,9 @@
 import logging
+import shutil
 
 import pytest
 
-from tests.runs import traces, work_here, write_rows
+from tests.runs import run_here, traces, work_here, write_rows
 from tests.tiny import save_tiny
 
 
@@ -33,3 +34,19 @@ def out(tmp_path):
 @pytest.fixture
 def smoke(tiny_folder, traces_file, out):
     return ["recipe=smoke", f"model.name={tiny_folder}", f"traces={traces_file}", f"out={out}"]
+
+
+@pytest.fixture(scope="session")
+def _finished_folder(tmp_path_factory, tiny_folder, traces_file):
+    out = tmp_path_factory.mktemp("finished")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("train.runtime.launch.run_worker", work_here)
+        run_here("recipe=smoke", f"model.name={tiny_folder}", f"traces={traces_file}", f"out={out}")
+    return out
+
+
+@pytest.fixture
+def finished(_finished_folder, smoke, out):
+    """As `smoke`, with that run already done in `out`."""
+    shutil.copytree(_finished_folder, out)
+    return smoke

@@ -1,35 +1,100 @@
+import random
 import re
+import shutil
+from dataclasses import replace
+from pkgutil import resolve_name
 
 import pytest
 import torch
 
 from tests.conftest import SMALL_MODEL
-from tests.runs import results_of, rows_of, run_here, settings_for, stages, summary_of, write_rows
-from tests.tiny import QUESTION, RESPONSE, tiny_model, tiny_tokenizer
+from tests.runs import results_of, rows_of, run_here, settings_for, stages, summary_of, traces, write_rows
+from tests.scored import scored_trace
+from tests.tiny import QUESTION, RESPONSE, save_tiny, tiny_model, tiny_tokenizer
 from train.decoding import transformers_engine
+from train.methods import Context, Example, Rewrite
 from train.methods.tokenskip import compress_text, cut_by_labels
 from train.stages.uncertainty import measure
 from tts import ChatFormat, is_correct, split_steps
 from tts.tokens import tokenize_response
 
+STEPS = ["Add 2 + 3 = 5.", " Hmm.", " Then 5 + 4 = 9.", " Okay then.", " It is 9."]
 
-@pytest.mark.parametrize("method", ["random", "surprisal", "entropy", "tts_log", "necessity", "dropstep"])
-def test_a_ranking_removes_its_share_of_steps_and_keeps_the_answer(method, smoke, out):
-    run_here(*smoke, f"method={method}", "sft.steps=1", "evaluate.max_tokens=1")
+
+def apply(method, *overrides, **evidence):
+    """A method as a plain function, on five steps with known scores."""
+    scored = scored_trace(dict(zip(STEPS, (0.3, 0.01, 0.5, 0.02, 0.9), strict=True)))
+    example = Example("2 and 3?", "9", scored.head, STEPS, scored.final, scored, {}, [])
+    settings = settings_for("model.name=x", f"method={method}", *overrides)
+    context = Context(settings, ChatFormat(tiny_tokenizer()), random.Random(0))
+    text = resolve_name(settings.method.function)(replace(example, **evidence), context)
+    return text if isinstance(text, Rewrite) else [index for index, step in enumerate(STEPS) if step.strip() in text]
+
+
+@pytest.mark.parametrize("method", ["tts", "tts_log", "necessity"])
+def test_a_ranking_by_probes_removes_the_two_steps_that_move_the_answer_least(method):
+    assert apply(method) == [0, 2, 4]
+
+
+def test_other_rankings_remove_their_own_lowest():
+    uncertainty = {"surprisal": [5, 4, 3, 2, 1], "entropy": [1, 2, 3, 4, 5]}
+    assert [apply(name, uncertainty=uncertainty) for name in uncertainty] == [[0, 1, 2], [2, 3, 4]]
+    rng = random.Random(0)
+    draws = [rng.random() for _ in STEPS]
+    assert apply("random") == sorted(sorted(range(5), key=draws.__getitem__)[2:])
+    assert apply("unpruned") == [0, 1, 2, 3, 4]
+
+
+def test_a_rate_in_tokens_removes_more_steps_where_they_are_short():
+    assert apply("tts", "rate=0.3", tokens=[4, 1, 10, 1, 4]) == [2, 4]
+
+
+def test_shortest_keeps_the_shortest_correct_sample():
+    assert apply("shortest", samples=["It is 9, of course.", "9."]) == Rewrite("9.")
+
+
+@pytest.mark.parametrize("method", ["surprisal", "dropstep"])
+def test_a_ranking_removes_its_share_of_steps_and_keeps_the_answer(method, finished, out):
+    shutil.rmtree(stages(out, "dataset")[0])
+    run_here(*finished, f"method={method}", "sft.steps=1")
     for row in rows_of(out, "dataset"):
         before, after = ([step.strip() for step in split_steps(row[key])] for key in ("original", "response"))
         assert len(after) == len(before) - (len(before) - 1) // 2
-        assert set(after) <= set(before)
+        remaining = iter(before)
+        assert all(step in remaining for step in after)  # in their order
         assert after[-1] == before[-1]
 
 
 @pytest.mark.parametrize("method", ["links", "tts_chain"])
-def test_chain_methods_leave_no_number_ungrounded(method, smoke, out):
-    run_here(*smoke, f"method={method}", "sft.steps=1", "evaluate.max_tokens=1")
+def test_chain_methods_leave_no_number_ungrounded(method, finished, out):
+    shutil.rmtree(stages(out, "dataset")[0])
+    run_here(*finished, f"method={method}", "sft.steps=1")
     assert summary_of(out, "dataset")["ungrounded"] == 0
-    assert all(
-        row["response"].count("=") == 2 and row["tokens"] < row["original_tokens"] for row in rows_of(out, "dataset")
-    )
+    for row in rows_of(out, "dataset"):
+        sums = [re.findall(r"\d+ [-+] \d+ = \d+", row[key]) for key in ("original", "response")]
+        assert sums[0] == sums[1] != []
+        assert row["tokens"] < row["original_tokens"]
+
+
+def test_tts_core_trains_on_capped_responses_that_settled_and_counts_the_rest(smoke, out, tmp_path, caplog):
+    rows = traces(4, "qwen3")
+    rows[0]["response"] = rows[0]["response"].partition(" check")[0]
+    rows[1]["response"] = rows[1]["response"].partition("Then")[0]
+    options = [
+        f"traces={write_rows(tmp_path / 't.jsonl', rows)}",
+        f"model.name={save_tiny(tmp_path / 'm', template='qwen3')}",
+    ]
+    run_here(*smoke, *options, "method=tts_core", "rate=0", "method.measure.options.confidence=0", "sft.steps=1")
+    for row, source in zip(rows_of(out, "dataset"), [rows[0], *rows[2:]], strict=True):
+        cut = source["response"].partition(" Wait")[0]
+        assert row["response"] == f"{cut}\n</think>\n\nThe answer is $\\boxed{{{source['answer']}}}$."
+    assert "1 training rows were dropped as unsettled at the cap" in caplog.text
+
+
+def test_a_row_left_with_no_reasoning_is_counted(smoke, out, tmp_path, caplog):
+    rows = [traces(1)[0], traces(2)[1] | {"response": "So she has \\boxed{16} books."}]
+    run_here(*smoke, f"traces={write_rows(tmp_path / 't.jsonl', rows)}", "method=unpruned", "sft.steps=1")
+    assert "1 training rows have no reasoning left" in caplog.text
 
 
 def test_surprisal_and_entropy_equal_a_plain_pass(monkeypatch):

@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from tests.runs import command, run_here, settings_for
 from tests.tiny import tiny_model
@@ -9,7 +10,7 @@ from train.objectives.lora import lora_config
 
 CHOICES = [
     f"{group}={file.stem}"
-    for group in ("recipe", "model", "data", "method", "launch")
+    for group in ("recipe", "model", "data", "method", "launch", "decode", "objective")
     for file in sorted((CONF / group).glob("*.yaml"))
 ]
 FAMILY_OF = {
@@ -18,6 +19,7 @@ FAMILY_OF = {
     "qwen3_8b": "qwen3",
     "qwen3_5_27b": "qwen3_5_text",
     "qwen3_6_35b": "qwen3_5_moe_text",
+    "smollm3_3b": "smollm3",
     "gpt_oss_120b": "gpt_oss",
     "nemotron3_nano": "nemotron_h",
     "nemotron3_super": "nemotron_h",
@@ -28,8 +30,19 @@ FAMILY_OF = {
 def test_every_recipe_and_preset_composes(choice):
     settings = settings_for(choice, "model.name=x")
     group, name = choice.split("=")
-    assert {"method": settings.method.name, "launch": settings.launch.strategy}.get(group, name) == name
-    assert group == "recipe" or settings.task == "train"
+    chosen = {"launch": settings.launch.strategy} | {
+        key: getattr(settings, key).name for key in ("method", "decode", "objective")
+    }
+    assert chosen.get(group, name) == name
+    own = yaml.safe_load((CONF / group / f"{name}.yaml").read_text())
+    if group == "recipe":
+        assert settings.task == own.get("task", "train")
+    elif group in ("model", "data"):
+        given = {key: value for key, value in own.items() if key not in ("defaults", "name") and "${" not in str(value)}
+        loaded = getattr(settings, group).model_dump(mode="json")
+        assert all(
+            loaded[key] in (value, [value]) or value.items() <= loaded[key].items() for key, value in given.items()
+        )
 
 
 def test_a_published_protocol_wins_over_the_recipe():

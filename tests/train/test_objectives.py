@@ -1,0 +1,64 @@
+import math
+
+import pytest
+import torch
+from peft import PeftModel
+
+from tests.runs import assert_same_adapter, rows_of, run_here, stages
+from tests.tiny import tiny_model, tiny_tokenizer
+from train.results.records import load_records
+from train.runtime.store import read_json, read_jsonl
+
+
+def test_sharing_the_prompts_start_trains_the_same_adapter_on_fewer_tokens(finished, out, tmp_path):
+    shared = run_here(*finished, "sft.share_prefix=true", f"out={tmp_path / 'shared'}")["adapter"].parent
+    assert_same_adapter(shared, out / shared.name)
+    tokens = [read_jsonl(folder / "log.jsonl")[0]["num_tokens"] for folder in (shared, out / shared.name)]
+    assert tokens[0] < 0.9 * tokens[1]
+
+
+@torch.no_grad()
+def logp(model, prompt, completion):
+    logits = model(torch.tensor([prompt + completion])).logits[0, len(prompt) - 1 : -1]
+    return logits.log_softmax(-1)[range(len(completion)), completion].sum().item()
+
+
+def test_preference_moves_the_model_from_the_full_response_to_the_pruned(finished, out):
+    adapter = run_here(*finished, "objective=preference", "objective.options.sft_weight=0")["adapter"]
+    assert read_jsonl(adapter.parent / "log.jsonl")[0]["loss"] == pytest.approx(math.log(2), abs=1e-4)
+    base, tuned, tokenizer = tiny_model(), PeftModel.from_pretrained(tiny_model(), adapter), tiny_tokenizer()
+    for row in rows_of(out, "dataset"):
+        prompt, pruned = row["input_ids"][: row["prompt_tokens"]], row["input_ids"][row["prompt_tokens"] :]
+        full = tokenizer.encode(row["original"], add_special_tokens=False) + pruned[-1:]
+        before, after = (logp(model, prompt, pruned) - logp(model, prompt, full) for model in (base, tuned))
+        assert after > before
+    assert {record.training.get("objective") for record in load_records(out)[1:]} == {None, "preference"}
+
+
+def test_a_second_round_generates_with_the_first_adapter_and_trains_it_on(smoke, out, monkeypatch):
+    monkeypatch.setattr("train.stages.grade.judge", lambda _, gold, __: (gold, "correct"))
+    monkeypatch.setattr("train.models.policy.Policy.stop_ids", range(20, 60))
+    options = [*smoke, "traces=null", "method=unpruned", "generate.max_tokens=40", "sft.learning_rate=1e-2"]
+    first = run_here(*options)["adapter"].parent
+    second = run_here(*options, "rounds=2")["adapter"].parent
+    assert set(stages(out, "sft")) == {first, second}
+    generated = {read_json(f / "manifest.json")["inputs"]["model"]["adapter"]: f for f in stages(out, "generate")}
+    assert read_jsonl(generated[None] / "rows.jsonl") != read_jsonl(generated[first.name] / "rows.jsonl")
+    assert sorted(record.training.get("rounds", 1) for record in load_records(out)[1:]) == [1, 2]
+    # With a rate this low, training on leaves the adapter where it was, and a new adapter would stay at zero.
+    monkeypatch.setattr("train.tasks.training.tune.sft", slower_after_the_first_round())
+    again = run_here(*options, "rounds=2")["adapter"].parent
+    assert again != first
+    assert_same_adapter(first, again)
+
+
+def slower_after_the_first_round():
+    from dataclasses import replace
+
+    from train.stages.tune import sft
+
+    def train(run, *arguments):
+        slow = run.settings.model_copy(update={"sft": run.settings.sft.model_copy(update={"learning_rate": 1e-9})})
+        return sft(replace(run, settings=slow) if run.model["adapter"] else run, *arguments)
+
+    return train

@@ -1,0 +1,95 @@
+import math
+import random
+from dataclasses import asdict
+
+import pytest
+import torch
+
+from tests.tiny import QUESTION, REASONING, TEMPLATES, native_response, tiny_model, tiny_tokenizer
+from tts import Core, Scorer, find_core, is_correct, prune_core, split_steps
+from tts.core import removal_order
+from tts.links import count_ungrounded
+from tts.pruning import within_share
+from tts.scoring.core import _jump_costs
+from tts.scoring.reference import token_logps
+from tts.tokens import tokenize_response
+
+THRICE = "She has 15 + 9 = 24. So 24 - 5 = 19. Hmm, okay. Yes, 19.\n\nAgain it is 19. That is all.\n"
+
+
+@pytest.mark.parametrize("family", ["llama", "nemotron_h"])
+def test_the_cut_is_at_the_first_step_that_states_the_answer_and_is_confident(family):
+    scorer, response = Scorer(tiny_model(family), tiny_tokenizer()), native_response("smollm2", THRICE)
+    steps, prompt = tokenize_response(scorer.chat, response).step_ids, scorer.chat.encode(scorer.chat.prompt(QUESTION))
+    cue, target = scorer.probe_ids("19")
+    contexts = {count: prompt + [token for step in steps[:count] for token in step] + cue for count in (2, 4, 5)}
+    exits = {count: math.exp(token_logps(scorer.model, ids, target).sum()) for count, ids in contexts.items()}
+    for confidence in (0, *(1.01 * p for p in exits.values()), *(0.99 * p for p in exits.values())):
+        core = find_core(scorer, QUESTION, response, confidence=confidence, longest_skip=0)
+        expected = next((count for count, p in exits.items() if p > confidence), None)
+        assert (core.settled, len(core.steps)) == (expected is not None, expected or 6)
+
+
+def test_nothing_after_the_cut_is_run():
+    scorer, counts = Scorer(tiny_model(), tiny_tokenizer()), []
+    scorer.model.register_forward_pre_hook(
+        lambda _, __, inputs: counts[-1].append(inputs["input_ids"].numel()), with_kwargs=True
+    )
+    for tail in ("", "", "Let me check 19 once more. " * 20):
+        counts.append([])
+        find_core(scorer, QUESTION, native_response("smollm2", THRICE + tail), confidence=0)
+    assert counts[1] == counts[2]
+
+
+@torch.no_grad()
+def test_jump_costs_equal_plain_passes():
+    scorer, rng = Scorer(tiny_model(), tiny_tokenizer()), random.Random(0)
+    prompt, *steps = ([rng.randrange(20, 600) for _ in range(rng.randint(1, 9))] for _ in range(6))
+
+    def logps(last, step):
+        return token_logps(scorer.model, prompt + [token for ids in steps[: last + 1] for token in ids], steps[step])
+
+    spans = [(i, j) for j in range(5) for i in range(-1, j - 1) if j - i <= 3]
+    expected = {(i, j): (logps(j - 1, j) - logps(i, j)).clamp(min=0).sum().item() for i, j in spans}
+    assert _jump_costs(scorer, prompt, steps, 2) == pytest.approx(expected, abs=1e-3)
+
+
+def test_thinning_takes_the_cheapest_step_first_and_keeps_what_a_later_one_needs():
+    steps = ["Okay.", " First add: 15 + 9 = 24.", " Hmm.", " Now take some away.", " So 24 - 5 = 19."]
+    jumps = {(-1, 1): 2.0, (0, 2): 0.0, (1, 3): 1.0, (2, 4): 9.0, (-1, 2): 0.0, (0, 3): 0.0}
+    assert removal_order(QUESTION, steps, [2, 9, 2, 5, 9], jumps) == [2, 0]
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_a_pruned_core_is_a_correct_response_in_the_models_own_format(template):
+    scorer = Scorer(tiny_model(), tiny_tokenizer(template))
+    response = native_response(template)
+    core = Core(**asdict(find_core(scorer, QUESTION, response, confidence=0)))
+    lengths = []
+    for rate in (0, 0.3, 0.6):
+        short = prune_core(core, rate)
+        reasoning = split_steps(scorer.chat.split(short).reasoning)
+        assert is_correct(short, 19) and scorer.chat.completion(short) == short
+        assert scorer.chat.visible(short).endswith("The answer is $\\boxed{19}$.")
+        assert {step.strip() for step in reasoning} <= {step.strip() for step in split_steps(REASONING)}
+        assert count_ungrounded(QUESTION, reasoning) == 0
+        lengths.append(len(short))
+    assert lengths[0] > lengths[1] >= lengths[2]
+    assert prune_core(core, final=None).endswith(core.final)
+
+
+@pytest.mark.parametrize("template", ["qwen3", "deepseek_r1_distill"])
+def test_a_response_that_hit_the_cap_is_closed_where_it_had_settled(template):
+    scorer = Scorer(tiny_model(), tiny_tokenizer(template))
+    opening = "<think>\n" * (template == "qwen3")
+    core = find_core(scorer, QUESTION, opening + "So 24 - 5 = 19. Wait, is 2", "19", confidence=0)
+    assert prune_core(core, final=None) == opening + "So 24 - 5 = 19.\n</think>\n\nThe answer is $\\boxed{19}$."
+    assert not find_core(scorer, QUESTION, opening + "Hmm. So it is 19", "19", confidence=0).settled  # or 190
+
+
+def test_a_rate_in_tokens_comes_within_half_a_step():
+    rng = random.Random(0)
+    for _ in range(200):
+        tokens, rate = [rng.randint(1, 30) for _ in range(rng.randint(1, 20))], rng.random() * 0.99
+        removed = within_share(rng.sample(range(len(tokens)), len(tokens)), tokens, rate)
+        assert abs(sum(tokens[index] for index in removed) - rate * sum(tokens)) <= max(tokens) / 2
