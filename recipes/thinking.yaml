@@ -10,10 +10,9 @@ generate: {max_tokens: 1024, batch_size: 100}
 evaluate: {max_tokens: 4096}
 sft:
   examples: null
-  epochs: 1
+  steps: 40  # about one epoch
   batch_size: 1
   learning_rate: 4e-4
   warmup: 0.1
   lora: {rank: 8, alpha: 16}
-  activation_checkpointing: false
   checkpoint_steps: 8

@@ -3,18 +3,17 @@
 import math
 
 import pytest
+import yaml
 
-from tests.runs import settings_for
 from tests.tiny import tiny_tokenizer
+from train.cli import CONF
 from train.decoding import decoders
 from train.decoding.dialogue import Task, converse
 from train.decoding.request import Completion
 from train.errors import RunError
 from tts import ChatFormat, is_correct
 
-THINKING = (
-    "<think>\nShe has 15 + 9 = 24. Wait, 24 - 5 = 19. Wait, let me check that again.\n</think>\n\nSo \\boxed{19}."
-)
+THINKING = "<think>\nShe has 15 + 9 = 24. Wait, 24 - 5 = 19. Wait, let me check it.\n</think>\n\nSo \\boxed{19}."
 FORCED = "\n</think>\n\nThe final result is \\boxed"
 
 
@@ -28,8 +27,10 @@ def chat(small_tokenizer):
 
 def run(chat, name, cap=200, **options):
     """The model writes THINKING. Cued, it answers with the last number so far, and is sure only of 19."""
-    decode, prompts = settings_for("model.name=x", f"decode={name}").decode, []
-    task = Task(chat, "How many?", "", None, cap, 4096, "\nThe final result is \\boxed{", decode.options | options, 0)
+    decode, prompts = yaml.safe_load((CONF / "decode" / f"{name}.yaml").read_text()), []
+    task = Task(
+        chat, "How many?", "", None, cap, 4096, "\nThe final result is \\boxed{", decode.get("options", {}) | options, 0
+    )
 
     def complete(request):
         prompts.append(text := chat.decode(request.prompt_ids))
@@ -86,8 +87,6 @@ def test_early_exit_stops_at_the_first_confident_trial_and_counts_the_one_that_f
     ("name", "options"), [("early_exit", {}), ("early_exit", {"explain": True}), ("budget", {"tokens": 9})]
 )
 def test_no_reply_costs_more_than_the_cap(name, options, chat):
-    decode = [run(chat, name, cap, **options) for cap in range(10, 90, 4)]
-    assert all(
-        len(reply.ids) + reply.discarded <= cap for cap, (_, reply, _) in zip(range(10, 90, 4), decode, strict=True)
-    )
-    assert {reply.finished for _, reply, _ in decode} == {False, True}
+    replies = {cap: run(chat, name, cap, **options)[1] for cap in range(10, 140, 3)}
+    assert all(len(reply.ids) + reply.discarded <= cap for cap, reply in replies.items())
+    assert {reply.finished for reply in replies.values()} == {False, True}

@@ -74,6 +74,7 @@ def _is_reasoning(task: Task, ids: list[int]) -> bool:
 
 
 def _finish(task: Task, prompt: list[int], ids: list[int], discarded: int = 0) -> Dialogue:
+    ids = ids[: task.cap - discarded]
     done = yield task.ask(prompt + ids, task.cap - len(ids) - discarded)
     return Reply(ids + done.ids, done.finished, discarded)
 

@@ -32,6 +32,7 @@ def find_core(
         UnscorableTrace: there is no answer, or the reasoning is too long for the model.
     """
     chat = scorer.chat
+    cut_off = answer is not None and chat.is_thinking(response)
     if not (answer := answer or final_answer(response, chat.own_markers)):
         raise UnscorableTrace("no_answer", "the response gives no answer, and none was given")
     parts, split = chat.split(response), tokenize_response(chat, response)
@@ -48,7 +49,9 @@ def find_core(
     markers = parts.markers if parts.tagged else chat.own_markers if chat.opens_thinking else None
     closing, ending = (markers.closing, markers.ending) if markers else ("\n", "")
     order = removal_order(question, steps, tokens, jumps)
-    return Core(split.head, steps, tokens, cut is not None, order, answer, closing, ending, split.final)
+    return Core(
+        split.head, steps, tokens, cut is not None, order, answer, closing, ending, "" if cut_off else split.final
+    )
 
 
 def _first_settled(
