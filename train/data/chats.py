@@ -1,9 +1,10 @@
 """Find the last exchange of a chat, in OpenAI's or ShareGPT's layout."""
 
+from collections import Counter
 from typing import Any
 
 from train.data.cells import Unreadable, filled, listed, structure
-from train.data.names import CHATS, USUAL, plain
+from train.data.names import CHAT_PARTS, CHATS, USUAL, plain
 from train.runtime.store import Row
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
@@ -19,6 +20,21 @@ def with_chats_opened(cells: Row) -> Row:
             del opened[name]
             opened |= {f"{name}.{part}": value for part, value in _last_exchange(turns).items() if value is not None}
     return opened
+
+
+def fill_from_chats(rows: list[Row]) -> dict[str, int]:
+    """Where some rows are chats and others are not, give all the same columns. Counts the cells filled in each."""
+    counts: Counter[str] = Counter()
+    is_chat = [row.get("question") is None for row in rows]  # in Parquet, every row has every column
+    for field, part in CHAT_PARTS.items():
+        names = [field, *(f"{chat}.{part}" for chat in CHATS[:3]), *(USUAL[field][1:] if field == "reasoning" else [])]
+        first, *others = [name for name in names if any(filled(row.get(name)) for row in rows)] or [field]
+        for row, chat in zip(rows, is_chat, strict=True):
+            values = [row[name] for name in others if filled(row.get(name))]
+            if values and (first not in row or (chat and row[first] is None)):
+                row[first] = values[0]
+                counts[first] += 1
+    return counts
 
 
 def spoken(content: Any) -> Any:

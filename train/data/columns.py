@@ -4,9 +4,9 @@ import logging
 from typing import Any
 
 from train.data.cells import filled, named_cells
-from train.data.chats import with_chats_opened
+from train.data.chats import fill_from_chats, with_chats_opened
 from train.data.layout import NONE, Layout, columns_of, described, find_layout, missing
-from train.data.names import plain
+from train.data.names import USUAL, plain
 from train.data.responses import status_columns
 from train.data.rows import converted
 from train.data.sources import Source, read_source
@@ -40,6 +40,8 @@ class RowReader:
         if not kept:
             raise RunError(f"{source.name} has no rows")
         rows = [(place, with_chats_opened(named_cells(row, self._spellings))) for place, row in kept]
+        for name, count in fill_from_chats([row for _, row in rows]).items():
+            log.info("%s: %d rows have no %s, and give it in their own layout", source.name, count, name)
         layout = self._layout(source, columns_of([row for _, row in rows]), with_responses, needs_gold)
         return converted(source, rows, layout, needs_gold, expects_choices=self._chosen.get("choices") != NONE)
 
@@ -58,7 +60,8 @@ class RowReader:
         layout = find_layout(source.name, columns, chosen, fields)
         for field, names in layout.items():
             # A chat's turn also answers to the name of its field.
-            is_turn = self._chosen.get(field) == [field] and "".join(names).endswith((".user", ".assistant", field))
+            by_field = "".join(self._chosen.get(field, [])) in (USUAL[field] if field == "reasoning" else [field])
+            is_turn = by_field and "".join(names).endswith((".user", ".assistant", field))
             if field in chosen or is_turn:
                 self._unmatched.discard(field)
             if not names and field in ("question", "response", "answer" if needs_gold else None):

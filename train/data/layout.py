@@ -6,14 +6,13 @@ from typing import Any
 
 from train.data.cells import Number, filled, listed
 from train.data.choices import holds_options
-from train.data.names import CHATS, OPTION_COLUMN, USUAL, WRONG_OPTION_COLUMN
+from train.data.names import CHAT_PARTS, CHATS, OPTION_COLUMN, USUAL, WRONG_OPTION_COLUMN
 from train.errors import RunError
 from train.runtime.store import Row
 
 NONE = ["none"]  # in data.columns: read no such column
 Layout = dict[str, list[str]]  # a field -> its columns
 
-_CHAT_PARTS = {"question": "user", "response": "assistant", "reasoning": "reasoning"}
 _LETTER = re.compile(r"\(?[A-Za-z](?:[).:].*)?")
 
 log = logging.getLogger(__name__)
@@ -84,7 +83,7 @@ def _overlap(name: str, other: str) -> bool:
 def _usual(field: str, columns: dict[str, list[Any]], usual: list[str] | None = None) -> list[str]:
     """A column of a usual name or a chat's turn; failing that, a nested column of such a name."""
     first, *rest = usual or USUAL[field]
-    if part := _CHAT_PARTS.get(field):
+    if part := CHAT_PARTS.get(field):
         turns = [f"{chat}.{part}" for chat in CHATS]
         # `messages` outranks every column but the one named for the field; ShareGPT's `conversations` outranks none.
         ahead = 1 if field == "question" else 0

@@ -26,6 +26,7 @@ USUAL = {
     "group": ["level"],
 }
 CHATS = ("messages", "prompt", "completion", "conversations", "conversation", "chat")
+CHAT_PARTS = {"question": "user", "response": "assistant", "reasoning": "reasoning"}
 OPTION_COLUMN = re.compile(r"(?P<stem>|option|opt|op|choice|answer|ans|ending|sol)_?(?P<label>[a-z]|\d\d?)")
 WRONG_OPTION_COLUMN = re.compile(r"(?:(?:incorrect|wrong)(?:_?answer)?|distractor)(?:s|_?\d)")
 # A header, or a row that is no wrapper around others, is known by these.

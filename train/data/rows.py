@@ -13,7 +13,15 @@ from train.data.golds import bare_gold, gold_text, one_spelling
 from train.data.layout import Layout
 from train.data.responses import responses_of
 from train.data.sources import Source
-from train.data.tables import check_not_an_error, check_not_converted, check_number_format, is_missing
+from train.data.tables import (
+    check_not_an_error,
+    check_not_converted,
+    check_not_negative,
+    check_number_format,
+    is_meant,
+    is_missing,
+    may_hide_negatives,
+)
 from train.errors import RunError
 from train.runtime.store import Row
 from tts.answers import find_answer
@@ -45,6 +53,9 @@ def converted(
     problems = _each(source, rows, lambda row: _problem(row, layout, source, needs_gold))
     reading = _reading(source, layout, [problem for _, problem in problems])
     read = _each(source, problems, lambda problem: _rows(problem, layout, source, reading, needs_gold))
+    if source.separator and may_hide_negatives([problem.gold for _, problem in problems]):
+        unexplained = [(place, p.gold) for place, p in problems if not (p.choices or is_meant(p.gold, p.question))]
+        _each(source, unexplained, check_not_negative)
     if expects_choices:
         _check_letters(source, [(place, rows[0]) for place, rows in read if rows])
     if without := sum(not rows for _, rows in read):
@@ -128,10 +139,13 @@ def _open_gold(problem: _Problem, layout: Layout, source: Source, needs_gold: bo
         if needs_gold:
             raise
         return ""
-    check_not_an_error(gold, "answer")
+    # A spreadsheet rewrites whole cells, never what a box or a solution holds.
+    if gold == problem.gold and not is_meant(gold, problem.question):
+        check_not_an_error(gold, "answer")
+        if source.separator:
+            check_not_converted(gold, problem.question, "answer")
     if source.separator:
-        check_not_converted(gold, problem.question, "answer")
-        check_number_format(gold, problem.question, source.separator)
+        check_number_format(gold, source.separator)
     return one_spelling(gold)
 
 

@@ -18,6 +18,15 @@ _MONTH = r"(?:jan|feb|m[aä]r|mrz|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"
 _SHORT_DATE = re.compile(rf"\d\d?(?:-|\. ){_MONTH}(?:-\d+)?|{_MONTH}-\d\d?|\d\d?月\d\d?日", re.IGNORECASE)
 _DATE_OR_TIME = re.compile(r"(?:\d\d?([/.])\d\d?\1\d{4}|\d{4}-\d\d-\d\d)(?:[ T][\d:]+)?|\d\d?:\d\d:00(?: [AP]M)?")
 _ASKS_WHEN = re.compile(r"date|day|when|time|clock|how long|yyyy|\d:\d\d|\d{4}", re.IGNORECASE)
+# A gold's shape -> what a question that it can answer speaks of
+_TOPICS = {
+    _SHORT_DATE: r"\b(?:what|which|the) date\b",
+    r"[=#].*": r"\b(?:excel|spreadsheet)\b",
+    r"NaN|nan|NaT|NULL|null": r"```|\b(?:javascript|python|java|sql|json|pandas|numpy|float)\b",
+    r"\d-": r"\b(?:ion|anion|oxidation)\b",
+    r"\(\d\)": r"(?s)(?<!\S)\(?1[.)]\s.*\s\(?2[.)]\s",  # numbered options
+    r"-?\d\.\d+E\+\d+": r"\b(?:scientific|e)[ -]notation\b|significant (?:figures|digits)",
+}
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +65,13 @@ def check_not_an_error(cell: str, field: str) -> None:
         raise ValueError(f"the {field} is {cell}, which stands for a failed formula or a missing value")
 
 
+def is_meant(gold: str, question: str) -> bool:
+    """Whether the question shows that a gold which looks like a spreadsheet's damage is its real answer."""
+    if re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", question):
+        return True
+    return any(re.fullmatch(shape, gold) and re.search(topic, question, re.I) for shape, topic in _TOPICS.items())
+
+
 def check_not_converted(cell: str, question: str, field: str) -> None:
     """Refuse a table's cell that a spreadsheet seems to have rewritten."""
     mend = "format the column as text, and enter it again"
@@ -68,10 +84,20 @@ def check_not_converted(cell: str, question: str, field: str) -> None:
     check_not_an_error(cell, field)
 
 
-def check_number_format(gold: str, question: str, separator: str) -> None:
-    """Refuse a number whose value depends on the spreadsheet's settings."""
-    if re.fullmatch(r"\(\d+(?:\.\d+)?\)|\d[\d,.]*-", gold) and gold not in question:
+def may_hide_negatives(golds: list[str]) -> bool:
+    """Whether a column looks as accountants write it: some numbers are bare, and none has a minus sign first."""
+    numbers = [gold for gold in golds if re.fullmatch(r"[-−]?\d[\d,.]*", gold)]
+    return bool(numbers) and all(number[0].isdigit() for number in numbers)
+
+
+def check_not_negative(gold: str) -> None:
+    """Refuse an accountant's negative number."""
+    if re.fullmatch(r"\(\d+(?:\.\d+)?\)|\d[\d,.]*-", gold):
         raise ValueError(f"the answer {gold} may be negative; write a minus sign first, or the number alone")
+
+
+def check_number_format(gold: str, separator: str) -> None:
+    """Refuse a number whose value depends on the spreadsheet's settings."""
     if separator == ";" and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", gold):
         raise ValueError(f"with semicolons, {gold} may be thousands or decimals; save the file with commas")
     if re.fullmatch(r"-?[\d.]+,(?:\d\d?|\d{4,})|-?0,\d+", gold):
