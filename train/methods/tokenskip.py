@@ -9,7 +9,6 @@ import unicodedata
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
@@ -49,10 +48,20 @@ def compress_text(text: str, rate: float, name: str, chat: ChatFormat, keep_digi
 def load_compressor(name: str) -> Any:
     from llmlingua import PromptCompressor
 
-    # The constructor would fetch a tiktoken vocabulary, which we replace, and reseed every generator.
-    with patch("tiktoken.encoding_for_model"), patch("llmlingua.prompt_compressor.seed_everything"):
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        return PromptCompressor(name, device, model_config={"trust_remote_code": False}, use_llmlingua2=True)
+    class Compressor(PromptCompressor):
+        """llmlingua 0.2's set-up for LLMLingua-2, but it fetches no tiktoken vocabulary and reseeds no generator."""
+
+        def __init__(self) -> None:
+            self.model_name, self.use_llmlingua2 = name, True
+            self.load_model(name, "cuda" if torch.cuda.is_available() else "cpu", {"trust_remote_code": False})
+            self.max_batch_size, self.max_seq_len, self.max_force_token = 50, 512, 100
+            special = self.tokenizer.special_tokens_map
+            self.special_tokens = {token for kind, token in special.items() if kind != "additional_special_tokens"}
+            self.added_tokens = [f"[NEW{index}]" for index in range(self.max_force_token)]
+            self.tokenizer.add_special_tokens({"additional_special_tokens": self.added_tokens})
+            self.model.resize_token_embeddings(len(self.tokenizer))
+
+    return Compressor()
 
 
 def cut_by_labels(text: str, labels: list[tuple[str, bool]]) -> str:
