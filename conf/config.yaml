@@ -20,6 +20,8 @@ traces: null  # a file of questions, gold answers and responses, in place of gen
 max_traces: null  # use only the first rows of that file
 compressor: microsoft/llmlingua-2-xlm-roberta-large-meetingbank  # for TokenSkip
 export: false  # also save the model with the adapter merged in
+export_rows: false  # also save the training rows as a `datasets` folder, in TRL's conversational form
+dry_run: false  # print the plan and do no work
 
 model:
   name: ???  # a Hub id or a local folder
@@ -144,6 +146,12 @@ launch:
 report:
   against: []  # arms besides base that every arm is compared with, such as random or no_think
 
+push:  # each takes OWNER/NAME on the Hub; nothing else is uploaded there
+  adapter: null
+  model: null  # the merged model
+  rows: null  # the training rows
+  private: true
+
 wandb:
   mode: null  # online, offline or disabled; null is online when logged in and else offline
   project: ttsprune
@@ -184,6 +192,7 @@ hydra:
         data.test         the same, or a list of them
         traces            a file of questions, gold answers and responses, in place of generating them
         launch.processes  processes on each node
+        dry_run           true prints the plan and does no work
         wandb.mode        online, offline or disabled
 
       -m sweeps over comma-separated values. --cfg job prints every key.

@@ -7,6 +7,7 @@ import shlex
 import signal
 import sys
 import traceback
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,9 @@ class Invocation(Callback):
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is handled like Ctrl-C
     os.environ["PYTHONSAFEPATH"] = "1"  # or a child would import the working folder's train.py in place of our package
+    if "--version" in sys.argv[1:]:  # Hydra would print its own
+        print(f"ttsprune {version('ttsprune')}")
+        return
     sys.argv[1:] = quote_overrides(sys.argv[1:])
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(job)()
@@ -75,7 +79,9 @@ def job(config: DictConfig) -> None:
         settings = to_settings(config)
         outcome["settings"] = settings.model_dump(mode="json")
         paths = run_job(settings, group=(folder.parent if sweeping else folder).name, sweep=sweeping)
-        if sweeping:
+        if settings.dry_run:
+            outcome["plan"] = paths.pop("plan")
+        elif sweeping:
             write_results_csv(settings.out)  # a long sweep can be read while it runs
         outcome |= {"status": "finished", "paths": {name: str(path) for name, path in paths.items()}}
     except (RunError, OSError) as error:
@@ -103,9 +109,11 @@ def _conclude(folder: Path) -> int:
     files = sorted(folder.rglob("job.json"), key=lambda file: (len(file.parent.name), file))
     outcomes = [read_json(file) for file in files]
     finished = [outcome for outcome in outcomes if outcome["status"] == "finished"]
-    for outcome in {outcome["settings"]["out"]: outcome for outcome in finished}.values():
+    for outcome in {outcome["settings"]["out"]: outcome for outcome in finished if "plan" not in outcome}.values():
         _show_report(validate(outcome["settings"]), folder.name, outcome["sweep"])
     for outcome in finished:
+        if "plan" in outcome:
+            print(f"\nPlan for {outcome['job']}\n\n{outcome['plan']}")
         for name, path in outcome["paths"].items():
             print(f"{name}: {path}" + (f"  ({outcome['job']})" if outcome["sweep"] else ""))
     for outcome in outcomes:

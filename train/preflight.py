@@ -31,7 +31,8 @@ def prepare(settings: Settings) -> Run:
         _require("vllm", "vllm", "generate.engine=vllm")
     if settings.launch.uses_deepspeed and settings.trains:
         _require("deepspeed", "deepspeed", f"launch={settings.launch.strategy}")
-    _check_devices(settings.launch)
+    if not settings.dry_run:  # which may be on a login node
+        _check_devices(settings.launch)
     problems = load_problems(settings)
     method, perturber = _identify_task(settings), _identify_perturber(settings)
     identity = identify("model.name", settings.model.name, settings.model.revision, settings.out)

@@ -41,6 +41,7 @@ class Run:
     decoder: Row | None = None  # None for plain decoding
     objective: Row | None = None  # None for SFT
     sources: Mapping[str, str | None] = field(default_factory=dict)  # of every stage: an earlier round's adapter
+    preview: Callable[..., Stage] | None = None  # in a dry run, it takes the place of `cached`
 
     @cached_property
     def policy(self) -> Policy:
@@ -58,7 +59,11 @@ class Run:
             finally:
                 self._check_weights(folder)
 
-        return cached(self.settings.out, name, inputs, guarded, {**self.sources, **(sources or {})})
+        sources = {**self.sources, **(sources or {})}
+        if self.settings.dry_run:
+            assert self.preview
+            return self.preview(name, inputs, work, sources)
+        return cached(self.settings.out, name, inputs, guarded, sources)
 
     def on_top_of(self, tuned: Stage) -> "Run":
         """The next round, whose model is this one with an adapter."""

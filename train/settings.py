@@ -22,6 +22,7 @@ from tts.markers import as_markers
 
 Function = Annotated[str, Field(pattern=r"^[\w.]+\.\w+$")]  # a dotted path
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][\w.-]*$")]
+Repository = Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]  # OWNER/NAME on the Hub
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])]
 
 
@@ -284,6 +285,13 @@ class Report(Section):
     against: Names = ()
 
 
+class Push(Section):
+    adapter: Repository | None = None
+    model: Repository | None = None
+    rows: Repository | None = None
+    private: bool = True
+
+
 class Wandb(Section):
     mode: Literal["online", "offline", "disabled"] | None
     project: str
@@ -317,6 +325,9 @@ class Settings(Section):
     objective: NamedPlugin = NamedPlugin(name="sft", function="train.objectives.sft.trainer")
     rounds: PositiveInt = 1
     rate_unit: Literal["steps", "tokens"] = "steps"
+    dry_run: bool = added(False)
+    export_rows: bool = added(False)
+    push: Push = added(Push())
 
     @field_validator("rate")
     @classmethod

@@ -12,6 +12,7 @@ from train.objectives.lora import check_adapter
 from train.runtime.shards import progress
 from train.runtime.store import write_json, write_jsonl
 from train.runtime.worker import Job
+from train.shipping.files import use_ordinary_modes
 
 _WHOLE = "whole"
 
@@ -40,6 +41,8 @@ def train_and_save(job: Job, trainer: Any) -> None:
     trainer.accelerator.wait_for_everyone()
     if job.rank == 0:
         (adapter / "training_args.bin").unlink(missing_ok=True)  # a pickle, of no use to an adapter
+        (adapter / "README.md").unlink(missing_ok=True)  # PEFT's empty form
+        use_ordinary_modes(adapter)
         shutil.rmtree(adapter / "ref", ignore_errors=True)  # TRL's frozen copy of the adapter that it started from
         check_adapter(adapter)
         write_json(job.folder / "training.json", _facts(job, trainer, latest))

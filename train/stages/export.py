@@ -7,6 +7,7 @@ from train.runtime import launch
 from train.runtime.stage import Stage, contents
 from train.runtime.store import Row
 from train.runtime.worker import Job
+from train.shipping.files import stop_on, use_ordinary_modes
 
 
 def export(run: Run, tuned: Tuned) -> Stage:
@@ -17,13 +18,21 @@ def export(run: Run, tuned: Tuned) -> Stage:
         launch.run_worker(work, "one", folder, settings, {})
         return {}
 
-    return run.stage("export", {"version": 1, "sft": tuned.stage.name}, summarize, contents(tuned.stage))
+    stage = run.stage("export", {"version": 1, "sft": tuned.stage.name}, summarize, contents(tuned.stage))
+    # Format 1 saved the right weights with the base model's stop tokens, so it is mended and not merged again.
+    if stage.content is None and not settings.dry_run and not (mended := stage.folder / ".mended").exists():
+        stop_on(stage.folder / "model", run.policy.stop_ids)
+        use_ordinary_modes(stage.folder / "model")
+        mended.touch()
+    return stage
 
 
 def work(job: Job) -> None:
     from train.models.loading import load_adapter, load_weights
 
     assert job.settings.model.adapter
-    tuned = load_adapter(load_weights(job.policy), job.settings.model.adapter)
-    tuned.merge_and_unload(safe_merge=True).save_pretrained(job.folder / "model")
-    job.policy.chat.tokenizer.save_pretrained(job.folder / "model")
+    tuned, folder = load_adapter(load_weights(job.policy), job.settings.model.adapter), job.folder / "model"
+    tuned.merge_and_unload(safe_merge=True).save_pretrained(folder)
+    job.policy.chat.tokenizer.save_pretrained(folder)
+    stop_on(folder, job.policy.stop_ids)
+    use_ordinary_modes(folder)

@@ -20,7 +20,7 @@ from tts import ChatFormat, ScoredTrace
 from tts.mentions import states_answer
 from tts.pruning import lowest, remove_steps
 
-_REQUESTS = {"concise": "\nBe concise.", "word_limit": "\nLimit the answer to 100 words."}
+REQUESTS = {"concise": "\nBe concise.", "word_limit": "\nLimit the answer to 100 words."}
 
 
 def run_reprompting(run: Run, traces: list[Trace], scores: Stage) -> Stage:
@@ -31,8 +31,8 @@ def run_reprompting(run: Run, traces: list[Trace], scores: Stage) -> Stage:
     ]
     if not items:
         raise RunError("no correct response has a step of reasoning before its answer")
-    for name in (name for name in settings.reprompt.baselines if name in _REQUESTS):
-        _, responses = grade(run, generate(run, [trace for trace, _ in scored], _REQUESTS[name]), name)
+    for name in (name for name in settings.reprompt.baselines if name in REQUESTS):
+        _, responses = grade(run, generate(run, [trace for trace, _ in scored], REQUESTS[name]), name)
         for item, own in zip(items, responses, strict=True):
             item["prompted"][name] = {"response": own.response, "right": own.correct}
     inputs = {"version": 1, "scores": scores.folder.name, "items": digest(items), "method": run.method}

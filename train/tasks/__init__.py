@@ -5,7 +5,9 @@ from train.preflight import prepare
 from train.runtime.store import Row
 from train.settings import Settings
 from train.tasks import evaluation, studies, training
+from train.tasks.plan import plan
 from train.tasks.prompts import check_prompts
+from train.tasks.ship import check_shipping
 from train.tracking import track
 
 _TASKS = {
@@ -22,8 +24,11 @@ def run_job(settings: Settings, group: str, sweep: bool = False) -> Row:
     if settings.task == "compare":
         if not any([*settings.out.glob("results/*.json"), *settings.out.glob("findings/*.json")]):
             raise RunError(f"out={settings.out} holds nothing finished to compare")
-        return {}
+        return {"plan": f"The report in {settings.out} would be rebuilt; no stage runs."} if settings.dry_run else {}
+    check_shipping(settings, sweep)
     run = prepare(settings)
     check_prompts(run)
+    if settings.dry_run:
+        return {"plan": plan(run, _TASKS[settings.task])}
     with track(run, group, sweep) as tracker:
         return _TASKS[settings.task](run, tracker)

@@ -14,8 +14,8 @@ from train.run import Run, Tuned
 from train.runtime.stage import MANIFEST, Stage, open_stage
 from train.runtime.store import Row, read_json
 from train.stages import generate
-from train.stages.export import export
 from train.stages.grade import grade
+from train.tasks.ship import ship
 from train.tracking import Tracker
 
 log = logging.getLogger(__name__)
@@ -27,9 +27,9 @@ def evaluate(run: Run, tracker: Tracker) -> Row:
         base = replace(run, settings=settings.with_model(adapter=None), model=run.model | {"adapter": None})
         tuned = _ours(base, adapter) or _anyones(adapter, run.model["adapter"])
         compare_with_base(_without_trained(base, tuned), tracker, tuned)
-        return {"merged model": export(base, tuned).folder / "model"} if settings.export else {}
-    other = settings.evaluate.checkpoint and prepare(
-        settings.with_model(name=settings.evaluate.checkpoint, revision=None)
+        return ship(base, tuned)
+    other = settings.evaluate.checkpoint and replace(
+        prepare(settings.with_model(name=settings.evaluate.checkpoint, revision=None)), preview=run.preview
     )
     for benchmark in run.problems.test:
         if not other:

@@ -9,12 +9,12 @@ from train.runtime.stage import Stage
 from train.runtime.store import Row
 from train.stages import tune
 from train.stages.dataset import dataset
-from train.stages.export import export
 from train.stages.generate import search
 from train.stages.grade import grade
 from train.stages.measure import measure
 from train.stages.uncertainty import uncertainty
 from train.tasks.evaluation import compare_with_base
+from train.tasks.ship import ship
 from train.tasks.traces import correct_traces, scores_of
 from train.tracking import Tracker
 
@@ -26,7 +26,7 @@ def train(run: Run, tracker: Tracker) -> Row:
     current = run
     for rounds_left in reversed(range(run.settings.rounds)):
         own = Tracker() if rounds_left else tracker  # W&B shows the last round
-        examples = _examples(current)
+        examples = choose_examples(current)
         rows = dataset(current, examples, *_evidence(current, examples, own))
         own.log_dataset(rows)
         stage = tune.sft(current, rows, len(examples), own.follow_training)
@@ -38,7 +38,7 @@ def grpo(run: Run, tracker: Tracker) -> Row:
     return _conclude(run, tracker, tune.grpo(run, tracker.follow_training), None)
 
 
-def _examples(run: Run) -> list[Trace]:
+def choose_examples(run: Run) -> list[Trace]:
     examples, wanted = correct_traces(run, run.settings.method.unfinished), run.settings.sft.examples
     if wanted and len(examples) < wanted:
         log.warning("sft.examples=%d, but only %d responses are usable; training on those", wanted, len(examples))
@@ -69,6 +69,4 @@ def _conclude(run: Run, tracker: Tracker, stage: Stage, rows: Stage | None) -> R
     )
     tracker.log_adapter(stage)
     compare_with_base(run, tracker, tuned)
-    return {"adapter": tuned.adapter} | (
-        {"merged model": export(run, tuned).folder / "model"} if settings.export else {}
-    )
+    return {"adapter": tuned.adapter} | ship(run, tuned)
