@@ -2,7 +2,7 @@
 
 from train.errors import RunError
 from train.run import Run, Tuned
-from train.runtime.store import Row
+from train.runtime.store import Row, locked
 from train.settings import Settings
 from train.shipping import hub
 from train.shipping.cards import write_card
@@ -41,10 +41,12 @@ def ship(run: Run, tuned: Tuned) -> Row:
         folders["rows"] = export_rows(run, tuned).folder / "dataset"
     if settings.dry_run:
         return {}
-    if tuned.stage.summary and tuned.stage.folder.resolve().parent == settings.out.resolve():  # no one else's folder
-        write_card(run, tuned, tuned.adapter)
-    if "model" in folders:
-        write_card(run, tuned, folders["model"])
+    is_own = tuned.stage.summary and tuned.stage.folder.resolve().parent == settings.out.resolve()
+    with locked(settings.out, "cards"):  # jobs of a sweep may share an adapter
+        if is_own:
+            write_card(run, tuned, tuned.adapter)
+        if "model" in folders:
+            write_card(run, tuned, folders["model"])
     told: Row = {_LABELS[key]: folder for key, folder in folders.items()}
     for key in pushed(settings):
         told[f"{_LABELS[key]} on the Hub"] = hub.push(settings.push, key, folders.get(key, tuned.adapter))
