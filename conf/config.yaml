@@ -10,7 +10,7 @@ defaults:
   - method: tts  # after the recipe, so that a baseline's published protocol replaces the recipe's
   - override hydra/job_logging: none
 
-task: train  # train, grpo, evaluate, score, reprompt, steer or compare
+task: train  # train, grpo, evaluate, score, reprompt, steer, compare or doctor
 out: out  # everything that a run writes; runs that share it share their finished stages
 seed: 0  # seeds sampling, perturbation and training
 rate: 0.5  # the share removed, from 0 up to but not including 1
@@ -29,6 +29,7 @@ model:
   adapter: null  # a PEFT adapter to score or evaluate with
   dtype: auto  # bfloat16 where the device multiplies it natively, else float32
   quantize: null  # or int8: faster linear layers on a CPU
+  attn_implementation: null  # for transformers; null is its choice, but flex_attention to fine-tune gpt-oss on a GPU
   trust_remote_code: false
   system: null  # null leaves it to the chat template
   instruction: 'Please reason step by step, and put your final answer within \boxed{}.'  # follows each question
@@ -103,6 +104,8 @@ grpo:
   generations: 8  # for each prompt
   max_tokens: ${generate.max_tokens}
   temperature: 1.0
+  engine: transformers  # or vllm: what writes the rollouts
+  vllm_memory: 0.3  # vLLM's share of each GPU, for its copy of the weights and its cache
   learning_rate: 1e-5
   beta: 0.0  # weight of the KL penalty
   router_loss: ${sft.router_loss}

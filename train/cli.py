@@ -14,7 +14,7 @@ from typing import Any
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from train.errors import RunError
@@ -46,6 +46,22 @@ class Invocation(Callback):
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         Invocation.folder = Path(config.hydra.sweep.dir)
+        if config.hydra.launcher._target_.endswith(".SlurmLauncher"):
+            _ask_for_resources(config)
+
+
+def _ask_for_resources(config: DictConfig) -> None:
+    """submitit's defaults are no GPU, one core and an hour. Slurm refuses a resource that is asked for in two ways."""
+    given = {override.partition("=")[0].rpartition(".")[2] for override in config.hydra.overrides.hydra}
+    with read_write(config.hydra.launcher) as slurm:
+        given |= {key for key in slurm if slurm[key] is not None and (key, slurm[key]) != ("timeout_min", 60)}
+        given |= {key.replace("-", "_") for key in slurm.additional_parameters}
+        if given.isdisjoint({"gpus", "gpus_per_node", "gpus_per_task", "gres"}):
+            slurm.gpus_per_node = max(config.launch.processes, config.launch.gpus_per_model)
+        if given.isdisjoint({"cpus_per_task", "cpus_per_gpu"}):
+            slurm.cpus_per_task = 8
+        if given.isdisjoint({"timeout_min", "time"}):
+            slurm.timeout_min = 720
 
 
 def main() -> None:

@@ -23,16 +23,24 @@ _VLLM_RESOURCES = {"gpu_memory_utilization", "max_num_seqs", "max_num_batched_to
 log = logging.getLogger(__name__)
 
 
-def prepare(settings: Settings) -> Run:
+def check_machine(settings: Settings) -> str:
+    """Refuse what is not installed or not there, and return the engine that generates."""
     engine = settings.generate.engine
     if engine == "auto":
         engine = "vllm" if find_spec("vllm") and not settings.model.quantize else "transformers"
     if engine == "vllm":
         _require("vllm", "vllm", "generate.engine=vllm")
-    if settings.launch.uses_deepspeed and settings.trains:
+    if settings.task == "grpo" and settings.grpo.engine == "vllm":
+        _require("vllm", "vllm", "grpo.engine=vllm")
+    if settings.launch.uses_deepspeed and (settings.trains or settings.task == "doctor"):
         _require("deepspeed", "deepspeed", f"launch={settings.launch.strategy}")
     if not settings.dry_run:  # which may be on a login node
         _check_devices(settings.launch)
+    return engine
+
+
+def prepare(settings: Settings) -> Run:
+    engine = check_machine(settings)
     problems = load_problems(settings)
     method, perturber = _identify_task(settings), _identify_perturber(settings)
     identity = identify("model.name", settings.model.name, settings.model.revision, settings.out)

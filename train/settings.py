@@ -58,6 +58,7 @@ class Model(Section):
     lora_parameters: Names
     quantize: Literal["int8"] | None = added(None)
     markers: tuple[str, str] | None = added(None)
+    attn_implementation: str | None = added(None)
 
     @field_validator("markers")
     @classmethod
@@ -193,7 +194,7 @@ class Training(Section):
     def recipe(self) -> dict[str, Any]:
         """The settings that change the adapter, as opposed to how fast it is made."""
         speed = {"micro_batch_size", "activation_checkpointing", "checkpoint_steps", "share_prefix"}
-        return self.model_dump(exclude={*speed, "adapter"})
+        return self.model_dump(exclude={*speed, "vllm_memory", "adapter"})
 
 
 class Sft(Training):
@@ -217,6 +218,8 @@ class Grpo(Training):
     max_tokens: PositiveInt
     temperature: PositiveFloat
     beta: float = Field(ge=0)
+    engine: Literal["transformers", "vllm"] = added("transformers")
+    vllm_memory: float = added(0.3, gt=0, lt=1)
 
 
 class Reprompt(Section):
@@ -300,7 +303,7 @@ class Wandb(Section):
 
 
 class Settings(Section):
-    task: Literal["train", "grpo", "evaluate", "score", "reprompt", "steer", "compare"]
+    task: Literal["train", "grpo", "evaluate", "score", "reprompt", "steer", "compare", "doctor"]
     out: Path
     seed: int = Field(ge=0, lt=2**32)
     rate: float

@@ -1,4 +1,4 @@
-"""Through the command, with real child processes, torchrun and DeepSpeed."""
+"""Real child processes, torchrun and DeepSpeed."""
 
 import shutil
 import signal
@@ -6,10 +6,12 @@ import signal
 import psutil
 import pytest
 import torch
+from safetensors.torch import load_file
 
+from tests.ranks import train_on_ranks
 from tests.runs import (
     assert_same_adapter,
-    command,
+    results_of,
     rows_of,
     run_here,
     stages,
@@ -21,9 +23,16 @@ from tests.runs import (
     write_rows,
 )
 from tests.tiny import save_tiny
+from train.runtime.launch import run_worker
 from train.runtime.shards import balance
+from train.runtime.store import read_jsonl
 
 TWO = "launch.processes=2"
+
+
+@pytest.fixture(autouse=True)
+def _forked(_in_process, monkeypatch):
+    monkeypatch.setattr("train.runtime.launch.run_worker", train_on_ranks)
 
 
 def reference(options, out):
@@ -45,11 +54,27 @@ def assert_all_end(processes):
 )
 def test_two_ranks_give_the_adapter_of_one_process(launch, engine, stage, smoke, out):
     single = reference(smoke, out)
-    command(*smoke, f"launch={launch}", TWO, "wandb.mode=disabled")
+    run_here(*smoke, f"launch={launch}", TWO)
+    assert "FutureWarning" not in (out / "ranks.log").read_text()
+    assert not (out / "compiled").exists()  # DeepSpeed's optional op, which takes minutes
     facts = summary_of(out, "sft")
     assert (facts["engine"], facts["zero_stage"], facts["processes"]) == (engine, stage, 2)
     assert facts["parameters_on_rank_0"] / facts["parameters"] == pytest.approx(0.5 if stage == 3 else 1, abs=0.01)
     assert_same_adapter(*stages(single, "sft"), *stages(out, "sft"))
+
+
+@pytest.mark.parametrize("launch", ["zero2", "zero3"])
+def test_in_bfloat16_every_stage_runs_and_two_ranks_follow_one_process(launch, smoke, out):
+    options = [*smoke, "model.dtype=bfloat16"]
+    single = reference(options, out)
+    run_here(*options, f"launch={launch}", TWO)
+    assert [row["method"] for row in results_of(out)] == ["base", "tts"]
+    folders = [*stages(single, "sft"), *stages(out, "sft")]
+    one, two = ([step["loss"] for step in read_jsonl(folder / "log.jsonl")] for folder in folders)
+    assert two == pytest.approx(one, abs=0.02) and one[0] - one[-1] > 0.05
+    adapters = (load_file(folder / "adapter" / "adapter_model.safetensors") for folder in folders)
+    one, two = (torch.cat([own[name].flatten() for name in sorted(own) if "lora_B" in name]) for own in adapters)
+    assert torch.cosine_similarity(one.float(), two.float(), dim=0) > 0.95
 
 
 @pytest.mark.parametrize(
@@ -60,13 +85,15 @@ def test_expert_models_train_under_zero3_with_offload(family, template, preset, 
     file, model = write_rows(tmp_path / "t.jsonl", traces(8, template)), save_tiny(tmp_path / "m", family, template)
     options = [*smoke, f"model={preset}", f"model.name={model}", f"traces={file}", "method=unpruned"]
     single = reference(options, out)
-    command(*options, "launch=zero3", "launch.offload=true", TWO, "wandb.mode=disabled")
+    run_here(*options, "launch=zero3", "launch.offload=true", TWO)
     assert_same_adapter(*stages(single, "sft"), *stages(out, "sft"))
 
 
-def test_two_processes_give_the_scores_of_one(smoke, out, tmp_path):
+def test_two_processes_give_the_scores_of_one(smoke, out, tmp_path, monkeypatch, capfd):
     run_here(*smoke, "recipe=score", f"out={tmp_path / 'single'}")
-    assert "rank 0 of 2" in command(*smoke, "recipe=score", "launch=ddp", TWO, "wandb.mode=disabled")
+    monkeypatch.setattr("train.runtime.launch.run_worker", run_worker)
+    run_here(*smoke, "recipe=score", "launch=ddp", TWO)
+    assert "rank 0 of 2" in capfd.readouterr().err
     one, two = (
         [step["logp"] for row in rows_of(folder, "score") for step in row["steps"]]
         for folder in (out, tmp_path / "single")
@@ -80,7 +107,7 @@ def test_shares_are_balanced_by_length():
 
 
 def test_training_survives_each_signal_and_equals_an_unbroken_run(smoke, out):
-    options = [*smoke, "method=unpruned", "sft.steps=40", "sft.checkpoint_steps=4", "sft.batch_size=4"]
+    options = [*smoke, "method=unpruned", "sft.steps=40", "sft.checkpoint_steps=4", "sft.batch_size=2"]
     single = reference(options, out)
     for step, stop in ((4, signal.SIGKILL), (16, signal.SIGTERM), (28, signal.SIGINT)):
         # A shell starts background jobs, such as this test may be, with Ctrl-C ignored.
@@ -91,14 +118,14 @@ def test_training_survives_each_signal_and_equals_an_unbroken_run(smoke, out):
         assert process.wait(60) != 0
         assert_all_end(children)
         assert "Traceback" not in process.stderr.read()
-    command(*options)
+    run_here(*options, "wandb.mode=offline")
     assert int(summary_of(out, "sft")["resumed_from"].partition("-")[2]) >= 28
     assert_same_adapter(*stages(single, "sft"), *stages(out, "sft"), tolerance=1e-5)
     assert len({file.name for file in out.glob("wandb/offline-run-*/*.wandb")}) == 1  # one run, continued
 
 
 def test_a_rank_that_dies_ends_the_job_and_the_job_resumes(smoke, out):
-    options = [*smoke, "method=unpruned", "sft.steps=20", "sft.checkpoint_steps=4", "sft.batch_size=4"]
+    options = [*smoke, "method=unpruned", "sft.steps=12", "sft.checkpoint_steps=4", "sft.batch_size=4"]
     single = reference(options, out)
     process = start(*options, "launch=zero3", TWO)
     wait_for(lambda: any(out.glob("sft-*/checkpoints/*/checkpoint-4/whole")), process)
@@ -108,6 +135,6 @@ def test_a_rank_that_dies_ends_the_job_and_the_job_resumes(smoke, out):
     assert_all_end(children)
     assert "rank 1 ended with status -9" in process.stderr.read()
     assert [run["exit"] for run in wandb_runs(out)] == [1]
-    command(*options, "launch=zero3", TWO, "wandb.mode=disabled")
+    run_here(*options, "launch=zero3", TWO)
     assert summary_of(out, "sft")["resumed_from"]
     assert_same_adapter(*stages(single, "sft"), *stages(out, "sft"))

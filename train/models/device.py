@@ -4,9 +4,27 @@ from pathlib import Path
 
 import torch
 
+from train.errors import RunError
+from train.runtime.gpus import has_gpu
+from train.runtime.identity import first_line
 from train.runtime.store import locked, read_json, write_json
 
 _NARROWEST_FOR_BFLOAT16 = 256  # below this width a CPU spends its time on converting
+
+
+def set_up_device() -> None:
+    """Call before a precision is chosen: a GPU that torch cannot use would give a silent run on the CPU."""
+    # cuDNN's attention plans anew for every length, and has given NaN in GRPO and corrupt output on a B200.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    if torch.cuda.is_available() or not has_gpu():
+        return
+    try:
+        torch.cuda.init()
+    except (AssertionError, RuntimeError) as error:  # a CPU build; a driver that is too old
+        raise RunError(
+            f"this machine has a GPU that torch {torch.__version__} cannot use: {first_line(error)}\n"
+            "Install a build of torch for its driver, or choose the CPU by setting CUDA_VISIBLE_DEVICES to nothing."
+        ) from error
 
 
 def auto_dtype(width: int, out: Path) -> str:

@@ -1,10 +1,15 @@
 """Load a policy's weights and its adapter, the same way in every worker."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
 from transformers.utils import logging as transformers_logging
 
 from train.errors import RunError
@@ -25,17 +30,37 @@ def load_weights(policy: Policy, trainable: bool = False, **options: Any) -> Any
         from transformers import Mxfp4Config
 
         options["quantization_config"] = Mxfp4Config(dequantize=True)
+    if attention := model.attn_implementation or _default_attention(policy, trainable):
+        options["attn_implementation"] = attention
+    random = policy.settings.task == "doctor"  # its checkpoint is empty
+    if random and trainable and torch.cuda.is_available() and policy.settings.launch.strategy != "zero3":
+        options["device_map"] = {"": int(os.environ.get("LOCAL_RANK", 0))}  # a CPU would draw for minutes
     try:
-        network, report = AutoModelForCausalLM.from_pretrained(
+        network, report = _loader(policy.config).from_pretrained(
             model.name, dtype=policy.dtype, output_loading_info=True, **policy.hub_options, **options
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:
         raise RunError(f"cannot load {model.name}: {first_line(error)}") from error
-    if missing := sorted(report["missing_keys"]):
+    if not random and (missing := sorted(report["missing_keys"])):
         raise RunError(f"{model.name} lacks {len(missing)} weights, such as {missing[0]}; they would be random")
     if model.quantize:
         quantize(network, trainable)
     return network
+
+
+def _loader(config: Any) -> Any:
+    """A model with a vision tower keeps the class that other tools load it as, so that its adapter fits there too."""
+    causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    return AutoModelForImageTextToText if hasattr(config, "vision_config") and not causal else AutoModelForCausalLM
+
+
+def _default_attention(policy: Policy, trainable: bool) -> str | None:
+    """gpt-oss has no sdpa, and eager attention keeps every pair of tokens for the backward pass.
+
+    Flash kernels differ in whether they differentiate its sinks. Flex does, but would compile all through decoding.
+    """
+    sinks = policy.config.model_type == "gpt_oss"
+    return "flex_attention" if sinks and trainable and torch.cuda.is_available() else None
 
 
 def load_for_inference(policy: Policy) -> Any:

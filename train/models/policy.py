@@ -78,8 +78,9 @@ class Policy:
 
     @cached_property
     def dtype(self) -> str:
-        from train.models.device import auto_dtype, device_name
+        from train.models.device import auto_dtype, device_name, set_up_device
 
+        set_up_device()
         model = self.settings.model
         width = self.config.get_text_config().hidden_size
         dtype = auto_dtype(width, self.settings.out) if model.dtype == "auto" else model.dtype

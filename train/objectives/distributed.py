@@ -1,5 +1,6 @@
 """Turn the launch settings into Trainer's and DeepSpeed's."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -36,6 +37,7 @@ def trainer_options(job: Job, batch_size: int, micro_batch_size: int) -> dict[st
 
 
 def deepspeed_config(launch: Launch, on_cpu: bool) -> dict[str, Any]:
+    """ZeRO's settings. Trainer fills in each "auto"."""
     zero: dict[str, Any] = {"stage": 2, "overlap_comm": not on_cpu, "reduce_bucket_size": "auto"}
     if launch.strategy == "zero3":
         zero |= {
@@ -60,6 +62,9 @@ def deepspeed_config(launch: Launch, on_cpu: bool) -> dict[str, Any]:
 def _start_deepspeed(on_cpu: bool) -> None:
     import deepspeed
 
+    # DeepSpeed calls these by their old names, and ZeRO-3 would say so for every weight.
+    renamed = r"`torch\.distributed\.(all_gather_into_tensor|reduce_scatter_tensor)` is deprecated"
+    warnings.filterwarnings("ignore", renamed, FutureWarning)
     if on_cpu:  # this optional op would compile for minutes
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     deepspeed.init_distributed("gloo" if on_cpu else "nccl")

@@ -35,6 +35,7 @@ class _RequireSignal(TrainerCallback):
 
 
 def trainer(job: Job) -> Any:
+    """On the problems in `job.arguments`."""
     settings, grpo, chat = job.settings, job.settings.grpo, job.policy.chat
     problems = job.arguments["problems"]
     rows = [{"prompt": chat.prompt(problem["question"]), "answer": problem["gold"]} for problem in problems]
@@ -55,8 +56,13 @@ def trainer(job: Job) -> Any:
         router_aux_loss_coef=grpo.router_loss,
         shuffle_dataset=False,
         pad_to_multiple_of=None,
+        **(_vllm_options(job.policy, max(lengths)) if grpo.engine == "vllm" else {}),
     )
     model = load_weights(job.policy)
+    if grpo.engine == "vllm" and type(model.config) is not type(job.policy.config):
+        raise RunError(
+            "vLLM names this model's weights otherwise than its text model does; set grpo.engine=transformers"
+        )
     model.generation_config.eos_token_id = job.policy.stop_ids
     set_seed(settings.seed)  # the trainer draws the adapter's first weights before it seeds anything
     return _Trainer(
@@ -70,11 +76,30 @@ def trainer(job: Job) -> Any:
     )
 
 
+def _vllm_options(policy: Policy, longest_prompt: int) -> dict[str, Any]:
+    """Each process runs vLLM on its own GPU, and TRL copies the merged weights into it after every step."""
+    grpo = policy.settings.grpo
+    if getattr(policy.config, "quantization_config", None):
+        raise RunError(
+            "vLLM would hold this model quantised, and could not take its trained weights; use a bfloat16 copy"
+        )
+    return {
+        "use_vllm": True,
+        "vllm_mode": "colocate",
+        "vllm_gpu_memory_utilization": grpo.vllm_memory,
+        "vllm_max_model_length": longest_prompt + grpo.max_tokens,
+        # The default multiplies the ratios of all tokens, so that long completions would count for less.
+        "vllm_importance_sampling_mode": "token_truncate",
+        "trust_remote_code": policy.settings.model.trust_remote_code,
+    }
+
+
 def _reward(policy: Policy, model: Any) -> Callable[..., list[float]]:
     grpo, tokenizer = policy.settings.grpo, policy.chat.tokenizer
+    reading = policy.settings.model.model_dump(include={"template_kwargs", "markers"})
     if grpo.reward == "tts":
-        return TTSReward(model, tokenizer, use_adapter=grpo.score_with == "policy", **policy.scorer_options)
-    reader = RolloutReader(model, tokenizer)
+        return TTSReward(model, tokenizer, use_adapter=grpo.score_with == "policy", **reading, **policy.scorer_options)
+    reader = RolloutReader(model, tokenizer, **reading)
 
     def control(
         prompts: Any, completions: Any, completion_ids: Any, answer: Any, log_metric: Any, **_: Any

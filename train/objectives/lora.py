@@ -16,9 +16,11 @@ _ROUTERS = {"gate", "router", "shared_expert_gate"}
 
 
 def lora_config(network: Any, model: Model, lora: Lora) -> Any:
-    adaptable = _adaptable_modules(network)
+    """The adapter's configuration, once every target is known to match something in the text model."""
+    text = _text_prefix(network)
+    adaptable = [name for name in _adaptable_modules(network) if name.startswith(text)]
     targets = list(model.lora_targets) or sorted({name.rpartition(".")[2] for name in adaptable})
-    parameters = [name for name, _ in network.named_parameters()]
+    parameters = [name for name, _ in network.named_parameters() if name.startswith(text)]
     # PEFT is content if any one target matches, so a wrong name would leave a whole kind of layer untrained.
     for key, wanted, names in (("targets", targets, adaptable), ("parameters", model.lora_parameters, parameters)):
         for target in wanted:
@@ -30,6 +32,7 @@ def lora_config(network: Any, model: Model, lora: Lora) -> Any:
         lora_alpha=lora.alpha,
         lora_dropout=lora.dropout,
         target_modules=targets,
+        exclude_modules=rf"(?!{re.escape(text)}).*" if text else None,  # a tower has layers of the same names
         target_parameters=list(model.lora_parameters) or None,
         task_type="CAUSAL_LM",
     )
@@ -45,6 +48,13 @@ def check_adapter(folder: Path) -> None:
     if idle or not weights:
         kinds = sorted({re.sub(r"^.*\.\d+\.|\.lora_B.*", "", name) for name in idle})
         raise RunError(f"{len(idle)} adapted modules did not change in training: {', '.join(kinds)}")
+
+
+def _text_prefix(network: Any) -> str:
+    """What the text model's names start with, where there is also a vision or audio tower."""
+    if not hasattr(network.config, "text_config"):
+        return ""
+    return next(f"{name}." for name, module in network.named_modules() if module is network.get_decoder())
 
 
 def _adaptable_modules(network: Any) -> list[str]:

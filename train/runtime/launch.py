@@ -14,6 +14,7 @@ from typing import Literal
 import psutil
 
 from train.errors import RunError
+from train.runtime.gpus import reserved
 from train.runtime.store import Row
 from train.settings import Launch, Settings
 
@@ -38,8 +39,25 @@ def run_worker(
     job = {"worker": worker, "layout": layout, "settings": settings.model_dump(mode="json"), "arguments": arguments}
     spec.write_text(json.dumps(job))
     command = [*_python(settings.launch, layout), "-m", "train.runtime.worker", str(spec.resolve())]
+    with _own_gpus(settings, layout) as gpus:
+        status = _supervise(command, _environment(settings.launch, layout) | gpus, poll)
+    if status:
+        cause = error_file.read_text() if error_file.exists() else _silent_death(status)
+        raise RunError(f"{folder.name} failed: {cause}")
+    spec.unlink()
+
+
+def _own_gpus(settings: Settings, layout: Layout) -> contextlib.AbstractContextManager[dict[str, str]]:
+    launch = settings.launch
+    if launch.nodes > 1:  # the scheduler has given each node its GPUs
+        return contextlib.nullcontext({})
+    each = 1 if layout == "ranks" else launch.gpus_per_model
+    return reserved(_local_processes(launch, layout) * each, settings.out)
+
+
+def _supervise(command: list[str], environment: dict[str, str], poll: Callable[[], None] | None) -> int:
     # The workers watch this pipe: it closes when we die, even by SIGKILL.
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, env=_environment(settings.launch, layout))
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
     try:
         while child.poll() is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -53,10 +71,7 @@ def run_worker(
             kill_descendants(child.pid)
             child.kill()
             child.wait()
-    if child.returncode:
-        cause = error_file.read_text() if error_file.exists() else _silent_death(child.returncode)
-        raise RunError(f"{folder.name} failed: {cause}")
-    spec.unlink()
+    return child.returncode
 
 
 def kill_descendants(pid: int) -> None:

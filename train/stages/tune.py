@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from train.records import TrainingRow, columns, typed
 from train.run import Run
 from train.runtime import launch
-from train.runtime.stage import Stage, contents
+from train.runtime.stage import Stage, contents, folder_of
 from train.runtime.store import ROWS, Row, digest, read_json, read_jsonl
 from train.runtime.worker import Job
 from train.settings import Sft
@@ -55,6 +55,10 @@ def _train(run: Run, name: str, inputs: Row, arguments: Row, follow: Follow, sou
             launch.run_worker(work, "ranks", folder, run.settings, arguments, partial(follow, folder))
         return read_json(folder / "training.json")
 
+    # Format 1 added the checkpoint's balancing loss to a mixture of experts', and only its log shows that.
+    logs = folder_of(run.settings.out, name, inputs).glob("log.jsonl")
+    if not inputs[name].get("router_loss") and any("aux_loss" in step for log in logs for step in read_jsonl(log, 1)):
+        sources = sources | {"router_loss": "0"}
     stage = run.stage(name, inputs, summarize, sources)
     follow(stage.folder)
     return stage

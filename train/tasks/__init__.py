@@ -5,6 +5,7 @@ from train.preflight import prepare
 from train.runtime.store import Row
 from train.settings import Settings
 from train.tasks import evaluation, studies, training
+from train.tasks.doctor import doctor
 from train.tasks.plan import plan
 from train.tasks.prompts import check_prompts
 from train.tasks.ship import check_shipping
@@ -25,6 +26,8 @@ def run_job(settings: Settings, group: str, sweep: bool = False) -> Row:
         if not any([*settings.out.glob("results/*.json"), *settings.out.glob("findings/*.json")]):
             raise RunError(f"out={settings.out} holds nothing finished to compare")
         return {"plan": f"The report in {settings.out} would be rebuilt; no stage runs."} if settings.dry_run else {}
+    if settings.task == "doctor":
+        return {"plan": "Each stage would be tried on random weights."} if settings.dry_run else doctor(settings)
     check_shipping(settings, sweep)
     run = prepare(settings)
     check_prompts(run)
