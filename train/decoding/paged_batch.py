@@ -25,6 +25,11 @@ def suits(model: Any) -> bool:
     return plain and model.device.type == "cpu"
 
 
+def cache_dtype(model: Any) -> np.dtype[Any]:
+    """float16 sums faster than bfloat16, and is finer than what int8 layers give it."""
+    return np.dtype("float32" if model.dtype == torch.float32 and not getattr(model, "is_int8", False) else "float16")
+
+
 class PagedBatch:
     def __init__(self, model: Any, capacity: int, prefix: list[int]) -> None:
         self._model, self._pages = model, capacity // _PAGE + 2
@@ -93,8 +98,8 @@ class PagedBatch:
     def attend(self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         """Each is [tokens, heads, width], and the query is scaled."""
         if layer not in self._tables:
-            # numpy's zeros take memory only once they are written. float16 sums faster than bfloat16.
-            dtype, (_, heads, width) = np.float32 if key.dtype == torch.float32 else np.float16, key.shape
+            # numpy's zeros take memory only once they are written.
+            dtype, (_, heads, width) = cache_dtype(self._model), key.shape
             shapes = (self._pages, heads, width, _PAGE), (self._pages, heads, _PAGE, width)
             self._tables[layer] = tuple(torch.from_numpy(np.zeros(shape, dtype)) for shape in shapes)  # type: ignore[assignment]
         keys, values = self._tables[layer]

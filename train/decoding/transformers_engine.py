@@ -140,4 +140,5 @@ def _capacity(model: Any, batch_size: int) -> int:
     else:
         free = psutil.virtual_memory().available
     context = getattr(config, "max_position_embeddings", None) or 2**20
-    return min(int(_CACHE_SHARE * free / (2 * layers * heads * width * model.dtype.itemsize)), 2 * batch_size * context)
+    size = (paged_batch.cache_dtype(model) if paged_batch.suits(model) else model.dtype).itemsize
+    return min(int(_CACHE_SHARE * free / (2 * layers * heads * width * size)), 2 * batch_size * context)

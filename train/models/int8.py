@@ -21,7 +21,7 @@ def quantize(network: Any, trainable: bool = False) -> None:
     A `trainable` network also holds each matrix transposed, for gradients, and its output head stays as it is, because
     TRL reads that layer's weight itself.
     """
-    head = network.get_output_embeddings()
+    head, network.is_int8 = network.get_output_embeddings(), True
     for module in network.modules():
         if type(module) is torch.nn.Linear and not (trainable and module is head):
             weight = module.weight.detach()

@@ -35,9 +35,11 @@ def load_weights(policy: Policy, trainable: bool = False, **options: Any) -> Any
     random = policy.settings.task == "doctor"  # its checkpoint is empty
     if random and trainable and torch.cuda.is_available() and policy.settings.launch.strategy != "zero3":
         options["device_map"] = {"": int(os.environ.get("LOCAL_RANK", 0))}  # a CPU would draw for minutes
+    widen_later = model.quantize and policy.dtype == "float32"  # or every weight would first be held in float32
+    dtype = "auto" if widen_later else policy.dtype
     try:
         network, report = _loader(policy.config).from_pretrained(
-            model.name, dtype=policy.dtype, output_loading_info=True, **policy.hub_options, **options
+            model.name, dtype=dtype, output_loading_info=True, **policy.hub_options, **options
         )
     except (OSError, ValueError, ImportError) as error:
         raise RunError(f"cannot load {model.name}: {first_line(error)}") from error
@@ -45,7 +47,7 @@ def load_weights(policy: Policy, trainable: bool = False, **options: Any) -> Any
         raise RunError(f"{model.name} lacks {len(missing)} weights, such as {missing[0]}; they would be random")
     if model.quantize:
         quantize(network, trainable)
-    return network
+    return network.float() if widen_later else network
 
 
 def _loader(config: Any) -> Any:
