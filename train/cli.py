@@ -53,7 +53,7 @@ class Invocation(Callback):
 def _ask_for_resources(config: DictConfig) -> None:
     """submitit's defaults are no GPU, one core and an hour. Slurm refuses a resource that is asked for in two ways."""
     given = {override.partition("=")[0].rpartition(".")[2] for override in config.hydra.overrides.hydra}
-    with read_write(config.hydra.launcher) as slurm:
+    with read_write(slurm := config.hydra.launcher):
         given |= {key for key in slurm if slurm[key] is not None and (key, slurm[key]) != ("timeout_min", 60)}
         given |= {key.replace("-", "_") for key in slurm.additional_parameters}
         if given.isdisjoint({"gpus", "gpus_per_node", "gpus_per_task", "gres"}):

@@ -45,7 +45,7 @@ def removal_order(
     measured is not made, and the last step stays. Jumps see one step ahead, so a step also stays if a later one uses a
     number that only it provides.
     """
-    kept, order = list(range(-1, len(steps))), []
+    kept, order = list(range(-1, len(steps))), list[int]()
     ungrounded = count_ungrounded(question, steps)
     while True:
         costs = {

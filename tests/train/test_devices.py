@@ -53,7 +53,11 @@ def test_a_driver_without_a_gpu_is_no_fault_and_cudnn_attention_is_off(nvidia_sm
 
 @pytest.mark.parametrize(
     ("options", "expected"),
-    [([], "1"), (["launch.gpus_per_model=2"], "1,2"), (["launch=ddp", "launch.processes=3", "sft.batch_size=3"], "1,2,3")],
+    [
+        ([], "1"),
+        (["launch.gpus_per_model=2"], "1,2"),
+        (["launch=ddp", "launch.processes=3", "sft.batch_size=3"], "1,2,3"),
+    ],
 )
 def test_workers_get_gpus_that_no_other_job_holds(options, expected, nvidia_smi, smoke, out, tmp_path, monkeypatch):
     nvidia_smi(FOUR)

@@ -19,7 +19,7 @@ _SHORT_DATE = re.compile(rf"\d\d?(?:-|\. ){_MONTH}(?:-\d+)?|{_MONTH}-\d\d?|\d\d?
 _DATE_OR_TIME = re.compile(r"(?:\d\d?([/.])\d\d?\1\d{4}|\d{4}-\d\d-\d\d)(?:[ T][\d:]+)?|\d\d?:\d\d:00(?: [AP]M)?")
 _ASKS_WHEN = re.compile(r"date|day|when|time|clock|how long|yyyy|\d:\d\d|\d{4}", re.IGNORECASE)
 # A gold's shape -> what a question that it can answer speaks of
-_TOPICS = {
+_TOPICS: dict[str | re.Pattern[str], str] = {
     _SHORT_DATE: r"\b(?:what|which|the) date\b",
     r"[=#].*": r"\b(?:excel|spreadsheet)\b",
     r"NaN|nan|NaT|NULL|null": r"```|\b(?:javascript|python|java|sql|json|pandas|numpy|float)\b",

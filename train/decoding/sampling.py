@@ -34,4 +34,6 @@ def _candidates(logits: torch.Tensor, top_p: float, top_k: int | None) -> tuple[
     if top_p == 1:
         return probabilities, None
     likeliest, tokens = probabilities.topk(min(_LIKELIEST, vocabulary))
-    return (likeliest, tokens) if (likeliest.sum(dim=-1) > top_p).all() else tuple(probabilities.topk(vocabulary))
+    if not (likeliest.sum(dim=-1) > top_p).all():
+        likeliest, tokens = probabilities.topk(vocabulary)
+    return likeliest, tokens
