@@ -29,6 +29,8 @@ _EULER = re.compile(r"(?<![A-Za-z])e(?![A-Za-z])")
 
 
 class Verdict(StrEnum):
+    """What grading found. Only CORRECT counts as right."""
+
     CORRECT = "correct"
     WRONG = "wrong"
     NO_ANSWER = "no_answer"

@@ -40,6 +40,7 @@ class Terms:
 
 
 def read_terms(text: str) -> Terms:
+    """The numbers and symbols that a text mentions, and those that it works out."""
     numbers, produced = _numbers(text), set[str]()
     for before, after in pairwise(_RESULT_SIGN.split(text)):
         # "Total = 24" only repeats a value; "15 + 9 = 24" works it out.
@@ -53,6 +54,7 @@ def read_terms(text: str) -> Terms:
 
 
 def given_by(question: str) -> set[str]:
+    """The numbers and symbols that a question provides, spelt-out numbers too."""
     spelt = {str(_SPELT[word]) for word in re.findall(r"[a-z]+", question.lower()) if word in _SPELT}
     return set(read_terms(question).mentioned) | spelt
 

@@ -32,6 +32,7 @@ def ranked(scores: Sequence[float]) -> list[int]:
 
 
 def count_removed(steps: int, rate: float) -> int:
+    """How many of so many steps a rate removes, rounded down."""
     if not 0 <= rate < 1:
         raise ValueError(f"rate is the share removed, from 0 up to but not including 1; got {rate}")
     # In floats, 0.29 * 100 is 28.999...

@@ -9,6 +9,7 @@ from tts.scored import ScoredTrace
 
 
 def tts(scored: ScoredTrace) -> list[float]:
+    """The paper's score of each step."""
     return [step.tts for step in scored.steps]
 
 

@@ -10,7 +10,7 @@ from train.errors import RunError
 from train.results.findings import Finding
 from train.results.report import write_report
 from train.results.sections import sections_of
-from train.runtime.store import Stage
+from train.runtime.stage import Stage
 from train.studies.reprompt import pruned_versions
 from train.studies.scores import analyze, statistics
 from train.studies.steering import choose_contrasts, split_by_problem, tally

@@ -8,7 +8,8 @@ import pytest
 
 from tests.runs import _records, settings_for, wandb_runs
 from train.results.records import Record, save_record
-from train.runtime.store import Stage, write_jsonl
+from train.runtime.stage import Stage
+from train.runtime.store import write_jsonl
 from train.tracking import mode_of, track
 
 CONDITIONS = {"evaluate.max_tokens": 9, "evaluate.samples": 1}

@@ -13,7 +13,8 @@ from train.results.comparison import compare
 from train.results.findings import Finding
 from train.results.records import Record, load_records, save_record
 from train.results.report import write_report
-from train.runtime.store import Stage, read_jsonl, write_json, write_jsonl
+from train.runtime.stage import Stage
+from train.runtime.store import read_jsonl, write_json, write_jsonl
 from train.studies.scores import analyze
 from tts import prune, prune_chain
 from tts.pruning import remove_steps

@@ -12,6 +12,8 @@ from tts.pruning import lowest, ranked, remove_steps, within_share
 
 @dataclass(frozen=True)
 class Example:
+    """One response to rewrite, split into steps, with whatever the method asked for in its YAML file."""
+
     question: str
     gold: str
     head: str  # head + steps + final is the response
@@ -26,6 +28,7 @@ class Example:
 
     @property
     def response(self) -> str:
+        """The whole response, as it was written."""
         return self.head + "".join(self.steps) + self.final
 
     def without_lowest(self, scores: Sequence[float], rate: float) -> str:
@@ -38,17 +41,22 @@ class Example:
 
 @dataclass(frozen=True)
 class Context:
+    """What a method may use besides its example."""
+
     settings: Settings
     chat: ChatFormat
     rng: random.Random  # seeded by the run's seed and the example
 
     @property
     def rate(self) -> float:
+        """The share to remove; 0 for a method with `uses_rate: false`."""
         return self.settings.effective_rate
 
 
 @dataclass(frozen=True)
 class Rewrite:
+    """A method's result, where the training text alone would not say enough."""
+
     response: str
     suffix: str = ""  # follows the question in the prompt
     note: str | None = None  # rows are counted by their notes
