@@ -1,6 +1,6 @@
 # @package _global_
 # ttsprune recipe=smoke model.name=ID_OR_FOLDER
-# Every stage at the smallest size, to see that a model or a cluster works. Its accuracy means nothing.
+# One training job at the smallest size, to see that a model or a cluster works. Its accuracy means nothing.
 defaults:
   - override /model: smollm2_135m
   - override /data: sums

@@ -7,10 +7,12 @@ from train.data.problems import pool_digest
 from train.records import Problem, Trace, columns
 from train.results.labels import grouped
 from train.results.records import Record
-from train.run import Run, Tuned
+from train.run import Run, Tuned, module_code
 from train.runtime.stage import Stage
 from train.runtime.store import Row, digest
 from train.settings import flatten
+
+_GRADER = ("grade", "answers", "responses", "markers", "notation", "numbers", "symbolic")
 
 
 def to_record(
@@ -25,7 +27,7 @@ def to_record(
     """`tuned` is None for the untuned model, whose method is its decoder."""
     settings, dataset = run.settings, tuned.dataset if tuned else None
     samples = grouped(traces, lambda trace: trace.question).values()
-    decode = settings.decode.name if run.decoder else "plain"
+    decode, decoder = settings.decode.name if run.decoder else "plain", run.decoder or {}
     inside = tuned and tuned.adapter.resolve().is_relative_to(settings.out.resolve())
     return Record(
         method=tuned.method if tuned else "base" if decode == "plain" else decode,
@@ -45,13 +47,12 @@ def to_record(
         evaluation=responses.name,
         adapter=(f"{tuned.stage.name}/adapter" if inside else str(tuned.adapter)) if tuned else None,
         decode=decode if tuned else "plain",
-        decoding=run.decoder["options"] | {k: v for k, v in run.decoder.items() if k == "source"}
-        if run.decoder
-        else {},
+        decoding=decoder.get("options", {}) | {key: decoder[key] for key in ("source", "cue") if key in decoder},
         problems=[digest(problem.question) for problem in problems],
         thinking_tokens=[fmean(trace.thinking_tokens or 0 for trace in own) for own in samples],
         groups=[problem.group or "" for problem in problems] if any(problem.group for problem in problems) else None,
         grades=grades.name,
+        grader=module_code(*(f"tts.{name}" for name in _GRADER)),
         dataset=dataset.name if dataset else None,
         responses=[(trace.tokens or 0, trace.correct) for trace in traces] if settings.evaluate.samples > 1 else None,
     )

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
 
 from safetensors import SafetensorError, safe_open
 
@@ -133,7 +134,12 @@ def _identify_adapter(section: str, settings: Settings) -> str | None:
 
 def _identify_method(settings: Settings) -> Row:
     method = settings.method
-    identity = method.model_dump(exclude={"name"})
+    identity = method.model_dump(exclude={"name", "check"})
+    if method.check:
+        _find_function("method.check", method.check)
+        resolve_name(method.check)(settings)
+    if settings.objective.name == "preference" and method.function.endswith(".unpruned"):
+        raise RunError("objective=preference has nothing to prefer under method=unpruned")
     if method.search and method.search.exemplars != "own":
         identity["search"]["exemplars"] = digest(fixed_exemplars(method.search))
     ratios = method.options.get("ratios")

@@ -87,6 +87,10 @@ def source_file(module: str) -> Path | None:
     return Path(spec.origin) if spec and spec.origin else None
 
 
+def module_code(*modules: str) -> str:
+    return code_digest(filter(None, map(source_file, modules)))
+
+
 def library_code(file: str, *modules: str) -> str:
     """A digest of a file, some modules, and all that the library knows of text."""
     return code_digest([Path(file), *filter(None, map(source_file, modules)), *Path(tts.__file__).parent.glob("*.py")])

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -20,6 +20,7 @@ from pydantic import (
 from train.errors import RunError
 from tts.markers import as_markers
 
+Checked = TypeVar("Checked", bound=BaseModel)
 Function = Annotated[str, Field(pattern=r"^[\w.]+\.\w+$")]  # a dotted path
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][\w.-]*$")]
 Repository = Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]  # OWNER/NAME on the Hub
@@ -164,6 +165,7 @@ class Method(NamedPlugin):
     search: Search | None = None
     measure: Plugin | None = added(None)  # runs once for each example with the model, whatever the rate
     unfinished: bool = added(False)  # it can use responses that hit the cap
+    check: Function | None = added(None)  # given the settings before any work, to refuse bad options
 
     @field_validator("name")
     @classmethod
@@ -393,17 +395,22 @@ class Settings(Section):
         return self.rate if self.task == "train" and self.method.uses_rate else 0.0
 
 
-def validate(config: Any) -> Settings:
+def checked(kind: type[Checked], values: Any, *under: str) -> Checked:
+    """The values as `kind`, or an error that names each bad key, which is `under` another if given."""
     try:
-        settings = Settings.model_validate(config)
+        return kind.model_validate(values)
     except ValidationError as invalid:
         lines = []
         for error in invalid.errors():
-            key = ".".join(map(str, error["loc"]))
+            key = ".".join(map(str, [*under, *error["loc"]]))
             cause = "there is no such setting" if error["type"] == "extra_forbidden" else error["msg"]
             shown = "" if isinstance(error["input"], dict) else f"{key}={error['input']!r}: "
             lines.append((shown or (key and f"{key}: ")) + cause.removeprefix("Value error, "))
         raise RunError("\n".join(lines)) from None
+
+
+def validate(config: Any) -> Settings:
+    settings = checked(Settings, config)
     if settings.trains and settings.model.adapter:  # checked here, because a later round sets it for its workers
         raise RunError("model.adapter is for scoring or evaluating; to train on, set grpo.adapter or export it")
     return settings

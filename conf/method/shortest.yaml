@@ -7,4 +7,4 @@ search:
   zero_shot: 7  # besides the first response
   exemplars: built_in  # unused without few-shot samples
   shots: 1
-  sampling: ${model.sampling}
+  sampling: {temperature: 0.7, top_p: 0.95, top_k: 40}  # ST-ICL's; the model's own may be greedy

@@ -1,6 +1,7 @@
 # End the thinking where the answer settles, then remove the share `rate` of its tokens that the rest misses least.
 name: tts_core
 function: train.methods.core.tts_core
+check: train.methods.core.check
 unfinished: true  # a response that hit the cap is used if its answer had settled
 measure:
   function: train.methods.core_measure.measure

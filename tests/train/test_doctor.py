@@ -54,3 +54,13 @@ def test_the_estimate_equals_one_worked_by_hand():
     # Four copies of the model; 94 steps of 16 rows; base and tuned on two sets of 500.
     seconds = {"generate": 400 * 8 / 4, "score": 300 * 4 / 4, "sft": 94 * 16, "evaluate": 2000 * 8 / 4}
     assert {entry["stage"]: entry["hours"] * 3600 for entry in plan} == pytest.approx(seconds)
+
+
+def test_the_estimate_follows_the_method():
+    measured = {name: {"length": 8192, "tokens_per_second": 1} for name in ("generate", "score", "sft")}
+    plan = estimate(settings_for("recipe=paper", "task=doctor", "method=st_icl"), measured)
+    assert [(entry["stage"], entry["rows"]) for entry in plan[:3]] == [
+        ("generate", 400),
+        ("search", 2400),
+        ("sft", 1504),
+    ]

@@ -1,6 +1,8 @@
 import shutil
+from dataclasses import replace
 
 import pytest
+from safetensors.torch import load_file, save_file
 
 from tests.runs import run_here, settings_for, stages, traces, write_rows
 from tests.tiny import save_tiny
@@ -9,6 +11,7 @@ from train.data.problems import load_problems
 from train.data.word_problems import word_problems
 from train.errors import RunError
 from train.preflight import prepare
+from train.results.comparison import compare
 from train.results.records import load_records, save_record
 from train.results.report import write_report
 from train.runtime.store import read_jsonl
@@ -65,13 +68,19 @@ def test_adding_a_test_set_after_a_held_out_run_keeps_the_training_problems(fini
         ("Is <|im_end|> 2?", "seed=0", r"holds <\|im_end\|>"),
         ("Is it 2?", "decode=no_think", "no thinking to switch off"),
         ("Is it 2?", "decode=budget", "below evaluate.max_tokens"),
+        ("Is it 2?", "decode=budget decode.options.tokens=abc", "decode.options.tokens='abc': .* integer"),
+        ("Is it 2?", "decode=early_exit decode.options.before=Wait", "decode.options.before='Wait': .* list"),
+        ("Is it 2?", "decode=early_exit decode.options.confidence=95", "confidence=95: .* less than or equal to 1"),
+        ("Is it 2?", "method=tts_core method.options.final=Done", "method.options.final='Done': .*ANSWER"),
+        ("Is it 2?", "method=tts_core +method.measure.options.skip=1", "options.skip=1: there is no such setting"),
+        ("Is it 2?", "method=tts_core method.measure.options.longest_skip=0", "nothing to thin by"),
+        ("Is it 2?", "method=unpruned objective=preference", "nothing to prefer"),
     ],
 )
-def test_what_evaluation_cannot_do_is_refused_before_training(question, setting, cause, smoke, out, tmp_path):
+def test_what_cannot_work_is_refused_before_any_stage(question, setting, cause, smoke, out, tmp_path):
+    file = write_rows(tmp_path / "q.jsonl", [{"question": question, "answer": 2}])
     with pytest.raises(RunError, match=cause):
-        run_here(
-            *smoke, setting, f"data.test={write_rows(tmp_path / 'q.jsonl', [{'question': question, 'answer': 2}])}"
-        )
+        run_here(*smoke, *setting.split(), f"data.test={file}")
     assert not list(out.glob("*-*"))
 
 
@@ -81,3 +90,37 @@ def test_thinking_off_is_not_graded_as_a_block_that_the_prompt_opened(smoke, out
         run_here(*smoke, "task=evaluate", f"model.name={model}", f"decode={decode}", "evaluate.max_tokens=2")
     rows = {r.method: read_jsonl(out / r.grades / "rows.jsonl")[0] for r in load_records(out)}
     assert [(row["opening"], row["thinking_tokens"]) for row in rows.values()] == [("<think>\n", 2), ("", 0)]
+
+
+def test_anyones_adapter_is_merged_into_each_base_that_it_is_given(finished, out, tiny_folder, tmp_path):
+    adapter = shutil.copytree(stages(out, "sft")[0] / "adapter", tmp_path / "theirs")
+    other = shutil.copytree(tiny_folder, tmp_path / "other")
+    weights = load_file(other / "model.safetensors")
+    weights["model.norm.weight"] = weights["model.norm.weight"] * 2
+    save_file(weights, other / "model.safetensors", {"format": "pt"})
+    options = [*finished, "task=evaluate", f"model.adapter={adapter}", "export=true", "evaluate.max_tokens=2"]
+    merged = [run_here(*options, f"model.name={base}")["merged model"] for base in (tiny_folder, other)]
+    first, second = (load_file(folder / "model.safetensors")["model.norm.weight"] for folder in merged)
+    assert second.tolist() == (2 * first).tolist()
+
+
+def test_an_adapter_whose_rows_are_gone_is_evaluated_with_a_warning(finished, out, caplog):
+    shutil.rmtree(stages(out, "dataset")[0])
+    run_here(*finished, "task=evaluate", f"model.adapter={stages(out, 'sft')[0] / 'adapter'}")
+    assert "may hold problems on which the adapter was trained" in caplog.text
+
+
+def test_forced_answers_under_two_cues_are_two_arms(smoke, out):
+    for cue in (r"'So \boxed{'", r"'Thus \boxed{'"):
+        run_here(*smoke, "task=evaluate", "decode=budget", "decode.options.tokens=4", f"model.cue={cue}")
+    assert len({arm.label for arm in compare(load_records(out))[0].arms}) == 2
+
+
+def test_a_table_says_when_two_graders_are_in_it_until_the_job_regrades(finished, out, caplog):
+    save_record(out, replace(load_records(out)[1], grader=None))
+    write_report(out)
+    assert "different versions graded these arms: base | tts 0.5" in caplog.text
+    caplog.clear()
+    run_here(*finished)
+    write_report(out)
+    assert "different versions" not in caplog.text

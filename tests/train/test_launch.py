@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -25,7 +26,8 @@ from tests.runs import (
 from tests.tiny import save_tiny
 from train.runtime.launch import run_worker
 from train.runtime.shards import balance
-from train.runtime.store import read_jsonl
+from train.runtime.store import read_json, read_jsonl
+from train.stages.dataset import to_example
 
 TWO = "launch.processes=2"
 
@@ -87,6 +89,18 @@ def test_expert_models_train_under_zero3_with_offload(family, template, preset, 
     single = reference(options, out)
     run_here(*options, "launch=zero3", "launch.offload=true", TWO)
     assert_same_adapter(*stages(single, "sft"), *stages(out, "sft"))
+
+
+def test_preference_and_a_second_round_under_zero3_give_the_adapter_of_one_process(smoke, out, monkeypatch):
+    monkeypatch.setattr("train.stages.grade.judge", lambda _, gold, __: (gold, "correct"))
+    monkeypatch.setattr("train.stages.dataset.to_example", lambda *given: replace(to_example(*given), final="Done."))
+    monkeypatch.setattr("train.models.policy.Policy.stop_ids", range(20, 60))
+    options = [*smoke, "traces=null", "method=random", "objective=preference", "rounds=2", "generate.max_tokens=40"]
+    second = run_here(*options)["adapter"].parent
+    single = second.rename(out.with_name("single"))
+    run_here(*options, "launch=zero3", TWO)
+    assert read_json(second / "training.json")["zero_stage"] == 3
+    assert_same_adapter(single, second)
 
 
 def test_two_processes_give_the_scores_of_one(smoke, out, tmp_path, monkeypatch, capfd):

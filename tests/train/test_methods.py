@@ -13,9 +13,13 @@ from tests.scored import scored_trace
 from tests.tiny import QUESTION, RESPONSE, save_tiny, tiny_model, tiny_tokenizer
 from train.decoding import transformers_engine
 from train.methods import Context, Example, Rewrite
+from train.methods.core_measure import measure as measure_core
 from train.methods.tokenskip import compress_text, cut_by_labels
+from train.preflight import prepare
+from train.stages.dataset import to_example
 from train.stages.uncertainty import measure
-from tts import ChatFormat, is_correct, split_steps
+from train.tasks.training import choose_examples
+from tts import ChatFormat, Core, Scorer, is_correct, prune_core, split_steps
 from tts.tokens import tokenize_response
 
 STEPS = ["Add 2 + 3 = 5.", " Hmm.", " Then 5 + 4 = 9.", " Okay then.", " It is 9."]
@@ -89,6 +93,26 @@ def test_tts_core_trains_on_capped_responses_that_settled_and_counts_the_rest(sm
         cut = source["response"].partition(" Wait")[0]
         assert row["response"] == f"{cut}\n</think>\n\nThe answer is $\\boxed{{{source['answer']}}}$."
     assert "1 training rows were dropped as unsettled at the cap" in caplog.text
+
+
+def test_a_method_that_uses_capped_responses_gets_the_others_correct_ones_and_steps(smoke, out, tmp_path):
+    rows = traces(5, "qwen3")
+    rows[1]["response"] = rows[1]["response"].partition(" check")[0]
+    options = [*smoke, f"traces={write_rows(tmp_path / 't.jsonl', rows)}", "sft.examples=3"]
+    options.append(f"model.name={save_tiny(tmp_path / 'm', template='qwen3')}")
+    out.mkdir()
+    chosen = [choose_examples(prepare(settings_for(*options, f"method={name}"))) for name in ("random", "tts_core")]
+    assert [([trace.gold for trace in own], count) for own, count in chosen] == [
+        (["12", "20", "24"], 3),
+        (["12", "16", "20", "24"], 3),
+    ]
+
+
+def test_tts_core_does_not_keep_a_final_part_that_the_cap_cut_short():
+    scorer = Scorer(tiny_model(), tiny_tokenizer("qwen3"))
+    row = {"question": "24 - 5?", "gold": "19", "response": "<think>\nSo 24 - 5 = 19.\n</think>\n\nFirst, 24 - 5 = 1"}
+    core = Core(**measure_core(to_example(scorer.chat, row | {"finished": False}), scorer, confidence=0))
+    assert prune_core(core, final=None).endswith("</think>\n\nThe answer is $\\boxed{19}$.")
 
 
 def test_a_row_left_with_no_reasoning_is_counted(smoke, out, tmp_path, caplog):

@@ -8,6 +8,7 @@ from tests.runs import assert_same_adapter, rows_of, run_here, stages
 from tests.tiny import tiny_model, tiny_tokenizer
 from train.results.records import load_records
 from train.runtime.store import read_json, read_jsonl
+from train.stages.tune import rows_files
 
 
 def test_sharing_the_prompts_start_trains_the_same_adapter_on_fewer_tokens(finished, out, tmp_path):
@@ -45,6 +46,7 @@ def test_a_second_round_generates_with_the_first_adapter_and_trains_it_on(smoke,
     generated = {read_json(f / "manifest.json")["inputs"]["model"]["adapter"]: f for f in stages(out, "generate")}
     assert read_jsonl(generated[None] / "rows.jsonl") != read_jsonl(generated[first.name] / "rows.jsonl")
     assert sorted(record.training.get("rounds", 1) for record in load_records(out)[1:]) == [1, 2]
+    assert {file.parent for file in rows_files(second)} == set(stages(out, "dataset")) and len(rows_files(second)) == 2
     # With a rate this low, training on leaves the adapter where it was, and a new adapter would stay at zero.
     monkeypatch.setattr("train.tasks.training.tune.sft", slower_after_the_first_round())
     again = run_here(*options, "rounds=2")["adapter"].parent

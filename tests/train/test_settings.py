@@ -6,7 +6,10 @@ from tests.tiny import tiny_model
 from train import preflight
 from train.cli import CONF
 from train.errors import RunError
+from train.methods import Rewrite
+from train.models.policy import Policy
 from train.objectives.lora import lora_config
+from train.stages.dataset import training_row
 
 CHOICES = [
     f"{group}={file.stem}"
@@ -118,3 +121,14 @@ def test_a_missing_extra_is_refused_with_the_remedy(setting, extra, smoke, monke
 def test_help_lists_recipes_methods_and_keys():
     output = command("--help")
     assert all(word in output for word in ("demo", "paper", "tokenskip", "tts_chain", "launch.processes"))
+
+
+def test_the_smollm3_preset_on_its_real_tokenizer_and_configs():
+    policy = Policy(settings_for("recipe=thinking"))
+    chat, response = policy.chat, "<think>\n2 + 2 = 4.\n</think>\n\n\\boxed{4}"
+    prompt, without = chat.prompt("2 + 2?"), chat.without_thinking().prompt("2 + 2?")
+    assert "Reasoning Mode: /think" in prompt and prompt.endswith("<|im_start|>assistant\n")
+    assert "Reasoning Mode: /no_think" in without and without.endswith("<think>\n\n</think>\n")
+    row = training_row(chat, "2 + 2?", response, Rewrite(response))
+    assert chat.tokenizer.decode(row.input_ids[row.prompt_tokens :]) == response + "<|im_end|>"
+    assert policy.stop_ids == row.input_ids[-1:]

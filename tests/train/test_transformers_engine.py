@@ -8,6 +8,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 
 from tests.tiny import FAMILIES, VOCAB, tiny_model
 from train.decoding import paged_batch, transformers_engine
+from train.decoding.dialogue import Reply, converse
 from train.decoding.request import Request
 from train.decoding.sampling import next_tokens
 from train.decoding.transformers_engine import generate
@@ -115,6 +116,16 @@ def test_a_row_pauses_after_the_token_and_a_presence_penalty_stops_repeats(model
     assert (paused.ids, paused.finished) == (plain.ids[: plain.ids.index(plain.ids[3]) + 1], False)
     [penalised] = generate(model, [request], stop_ids=[], batch_size=1, presence_penalty=1000)
     assert len(set(plain.ids)) < len(set(penalised.ids)) == 40
+
+    def with_a_pause():
+        first = yield replace(request, max_tokens=20)
+        second = yield replace(request, prompt_ids=request.prompt_ids + first.ids, max_tokens=20)
+        return Reply(first.ids + second.ids, finished=False)
+
+    def engine(requests, follow):
+        return generate(model, requests, stop_ids=[], batch_size=1, presence_penalty=1000, follow=follow)
+
+    assert dict(converse(engine, {"0": with_a_pause()}))["0"].ids == penalised.ids
 
 
 @pytest.mark.parametrize(("top_p", "top_k"), [(1.0, None), (0.7, None), (0.9, 3)])

@@ -5,15 +5,34 @@ from collections.abc import Generator
 from dataclasses import replace
 from functools import cache
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from train.decoding.dialogue import Dialogue, Reply, Task
 from train.decoding.request import Completion, Request
 from train.errors import RunError
+from train.settings import Section, checked
 from tts import ChatFormat
 from tts.answers import until_closing_brace
 
 _ANSWER_TOKENS = 64
+_KEY = "decode.options"
+
+
+class _Concise(Section):
+    request: str
+
+
+class _Budget(Section):
+    tokens: int
+    explain: bool
+
+
+class _EarlyExit(Section):
+    before: Annotated[list[Annotated[str, Field(pattern=r"\S")]], Field(min_length=1)]
+    confidence: float = Field(ge=0, le=1)
+    explain: bool
 
 
 def plain(task: Task) -> Dialogue:
@@ -28,12 +47,13 @@ def no_think(task: Task) -> Dialogue:
 
 
 def concise(task: Task) -> Dialogue:
-    return plain(replace(task, suffix=f"{task.suffix}\n{task.options['request']}"))
+    return plain(replace(task, suffix=f"{task.suffix}\n{checked(_Concise, task.options, _KEY).request}"))
 
 
 def budget(task: Task) -> Dialogue:
     """Where a cap would only mark the response wrong, end its thinking and make it answer."""
-    prompt, tokens = task.prompt_ids(), task.options["tokens"]
+    options = checked(_Budget, task.options, _KEY)
+    prompt, tokens = task.prompt_ids(), options.tokens
     if not 0 < tokens < task.cap:
         raise RunError(f"decode.options.tokens={tokens} must be above 0 and below evaluate.max_tokens={task.cap}")
     done = yield task.ask(prompt, tokens)
@@ -41,7 +61,7 @@ def budget(task: Task) -> Dialogue:
         return Reply(done.ids, finished=True)
     if not _is_reasoning(task, done.ids):
         return (yield from _finish(task, prompt, done.ids))
-    if task.options["explain"] and task.chat.thinks:
+    if options.explain and task.chat.thinks:
         return (yield from _finish(task, prompt, done.ids + task.chat.encode(task.chat.closing)))
     trial, confidence = yield from _try_answer(task, prompt + done.ids, task.cap - len(done.ids))
     return Reply(done.ids + trial, finished=confidence is not None)
@@ -49,7 +69,8 @@ def budget(task: Task) -> Dialogue:
 
 def early_exit(task: Task) -> Dialogue:
     """Pause before each word that opens a new thought, and try the answer. Trials that fail count as tokens too."""
-    prompt, pause = task.prompt_ids(), _first_tokens(task.chat, task.options["before"])
+    options = checked(_EarlyExit, task.options, _KEY)
+    prompt, pause = task.prompt_ids(), _first_tokens(task.chat, options.before)
     ids: list[int] = []
     discarded = 0
     while True:
@@ -60,9 +81,9 @@ def early_exit(task: Task) -> Dialogue:
         if not _is_reasoning(task, ids):
             continue
         trial, confidence = yield from _try_answer(task, prompt + ids[:-1], task.cap - len(ids) - discarded)
-        if confidence is None or confidence < task.options["confidence"]:
+        if confidence is None or confidence < options.confidence:
             discarded += len(trial)
-        elif task.options["explain"] and task.chat.thinks:
+        elif options.explain and task.chat.thinks:
             closed = ids[:-1] + task.chat.encode(task.chat.closing)
             return (yield from _finish(task, prompt, closed, discarded + 1 + len(trial)))
         else:

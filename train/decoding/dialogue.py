@@ -56,6 +56,7 @@ def converse(engine: Engine, dialogues: Mapping[str, Dialogue]) -> Iterator[tupl
     """Yield each dialogue's key and reply as it ends."""
     replies: dict[str, Reply] = {}
     turns = dict.fromkeys(dialogues, 0)
+    first = {key: replace(next(dialogue), key=key) for key, dialogue in dialogues.items()}
 
     def follow(done: Completion) -> Request | None:
         try:
@@ -66,7 +67,8 @@ def converse(engine: Engine, dialogues: Mapping[str, Dialogue]) -> Iterator[tupl
             replies[done.key] = end.value
             return None
         turns[done.key] += 1
-        return replace(request, key=done.key, seed=request.seed + turns[done.key])
+        written = len(request.prompt_ids) - len(first[done.key].prompt_ids)
+        return replace(request, key=done.key, seed=request.seed + turns[done.key], written=written)
 
-    for done in engine([replace(next(dialogue), key=key) for key, dialogue in dialogues.items()], follow):
+    for done in engine(list(first.values()), follow):
         yield done.key, replies.pop(done.key)

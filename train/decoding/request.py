@@ -12,6 +12,7 @@ class Request:
     seed: int  # its own, so that a response does not depend on its batch or its process
     pause: frozenset[int] = frozenset()  # further tokens to stop after
     greedy: bool = False  # whatever the sampling settings; the completion then has `logps`
+    written: int = 0  # how many of the prompt's last tokens are the response so far
 
 
 @dataclass(frozen=True)

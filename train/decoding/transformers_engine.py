@@ -99,7 +99,8 @@ def _choose(
 ) -> list[int]:
     for own, row in zip(logits, rows, strict=True):
         if penalty and not row.request.greedy:
-            own[list(set(row.ids))] -= penalty
+            prompt = row.request.prompt_ids
+            own[list({*prompt[len(prompt) - row.request.written :], *row.ids})] -= penalty
     tokens = next_tokens(logits, [row.rng for row in rows], temperature, top_p, top_k)
     for index, row in enumerate(rows):
         if row.request.greedy:

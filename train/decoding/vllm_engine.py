@@ -1,6 +1,7 @@
 """Generation with vLLM, from the same token ids and settings as the transformers engine."""
 
 import json
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
@@ -83,6 +84,8 @@ def _run(
     numbers, running = count(), {}
 
     def add(request: Request) -> None:
+        if request.written and sampling.presence_penalty and not request.greedy:
+            warnings.warn("vLLM's presence penalty forgets what a response wrote before a pause", stacklevel=1)
         parameters = SamplingParams(
             temperature=0 if request.greedy else sampling.temperature,
             top_p=sampling.top_p,

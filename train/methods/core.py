@@ -1,14 +1,32 @@
 """tts_core: cut the thinking where its answer settles, thin what is left, and end with a short final part."""
 
+from pydantic import Field, NonNegativeInt
+
 from train.errors import RunError
 from train.methods import Context, Example, Rewrite
+from train.settings import Section, Settings, checked
 from tts import Core, prune_core
+
+
+class _Measuring(Section):
+    confidence: float = Field(ge=0, lt=1, strict=True)
+    longest_skip: NonNegativeInt = Field(strict=True)
+
+
+class _Writing(Section):
+    final: str | None = Field(pattern="ANSWER")
+
+
+def check(settings: Settings) -> None:
+    method = settings.method
+    checked(_Writing, method.options, "method.options")
+    measuring = checked(_Measuring, method.measure and method.measure.options, "method.measure.options")
+    if settings.rate and not measuring.longest_skip:
+        raise RunError("method.measure.options.longest_skip=0 measures nothing to thin by; set rate=0, or raise it")
 
 
 def tts_core(example: Example, context: Context) -> Rewrite:
     method, core = context.settings.method, Core(**example.measured)
-    if context.rate and method.measure and method.measure.options.get("longest_skip") == 0:
-        raise RunError("method.measure.options.longest_skip=0 measures nothing to thin by; set rate=0, or raise it")
     if not (core.settled or example.finished):
         return Rewrite(example.response, dropped="unsettled_at_the_cap")
     # A problem that needed all its thinking stays: a model that saw only short ones stops too early on long ones.

@@ -11,4 +11,5 @@ from tts.scoring.scorer import Scorer
 
 def measure(example: Example, scorer: Scorer, **options: Any) -> dict[str, Any]:
     answer = None if example.finished else gold_answer(example.gold)
-    return asdict(find_core(scorer, example.question, example.response, answer, **options))
+    core = asdict(find_core(scorer, example.question, example.response, answer, **options))
+    return core if example.finished else core | {"final": ""}  # the cap may have cut its final part short

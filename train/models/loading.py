@@ -10,6 +10,7 @@ from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
 )
+from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.utils import logging as transformers_logging
 
 from train.errors import RunError
@@ -85,7 +86,8 @@ def load_adapter(network: Any, adapter: Path, trainable: bool = False) -> Any:
     from safetensors import safe_open
 
     ids = torch.arange(8, device=network.device)[None]
-    before = network(input_ids=ids).logits
+    # Partitioned weights cannot run before the trainer has them. They take only an earlier round's adapter.
+    before = None if is_deepspeed_zero3_enabled() else network(input_ids=ids).logits
     try:
         tuned = PeftModel.from_pretrained(network, adapter, is_trainable=trainable).eval()
     except (ValueError, RuntimeError) as error:
@@ -94,6 +96,6 @@ def load_adapter(network: Any, adapter: Path, trainable: bool = False) -> Any:
         unmatched = set(stored.keys()) ^ set(get_peft_model_state_dict(tuned))
     if unmatched:
         raise RunError(f"the adapter {adapter} does not fit this model: {min(unmatched)} is on one side only")
-    if torch.equal(before, tuned(input_ids=ids).logits):
+    if before is not None and torch.equal(before, tuned(input_ids=ids).logits):
         raise RunError(f"the adapter {adapter} does not change the model's logits")
     return tuned

@@ -41,6 +41,7 @@ class Record:
     grades: str | None = None  # the folder whose rows hold each response with its `answer` and `verdict`
     dataset: str | None = None  # the folder of the training rows
     responses: list[tuple[int, bool]] | None = None  # with several samples: each one's tokens, and whether it is right
+    grader: str | None = None  # a digest of the code that gave the verdicts
 
     def __post_init__(self) -> None:
         lists = (self.correct, self.tokens, self.problems, self.thinking_tokens, self.groups)

@@ -18,7 +18,10 @@ def export(run: Run, tuned: Tuned) -> Stage:
         launch.run_worker(work, "one", folder, settings, {})
         return {}
 
-    stage = run.stage("export", {"version": 1, "sft": tuned.stage.name}, summarize, contents(tuned.stage))
+    inputs: Row = {"version": 1, "sft": tuned.stage.name}
+    if not tuned.stage.summary:  # the name of an adapter from elsewhere does not cover its base
+        inputs["weights"] = run.model["weights"]
+    stage = run.stage("export", inputs, summarize, contents(tuned.stage))
     # Format 1 saved the right weights with the base model's stop tokens, so it is mended and not merged again.
     if stage.content is None and not settings.dry_run and not (mended := stage.folder / ".mended").exists():
         stop_on(stage.folder / "model", run.policy.stop_ids)

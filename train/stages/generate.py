@@ -77,6 +77,7 @@ def work(job: Job) -> None:
         policy, sampling, cap = job.policy, Sampling(**job.arguments["sampling"]), job.arguments["max_tokens"]
         if job.arguments["engine"] == "vllm":
             return vllm_engine.generate(policy, requests, sampling, cap, follow, bar.update)
+        bar.clear()  # loading says its device
         pack_linear_layers(policy.network)
         options = {"stop_ids": policy.stop_ids, "batch_size": job.settings.generate.batch_size, **sampling.model_dump()}
         bar.reset()

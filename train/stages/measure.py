@@ -4,8 +4,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from train.records import Trace, columns
-from train.run import Run, source_file
-from train.runtime.identity import code_digest
+from train.run import Run, module_code
 from train.runtime.shards import map_rows, own_items, record
 from train.runtime.stage import Stage
 from train.runtime.store import Row, digest
@@ -14,17 +13,21 @@ from train.settings import Plugin
 from train.stages.dataset import to_example
 from tts import UnscorableTrace
 
+_MEASURED_WITH = ("core", "scoring.core", "mentions", "links", "steps", "tokens", "responses")
+
 
 def measure(run: Run, examples: list[Trace], plugin: Plugin) -> Stage:
     items = columns(examples, "question", "gold", "response", "finished")
     inputs = {"version": 1, "model": run.model, "examples": digest(items), "measure": plugin.model_dump()}
     inputs |= run.settings.model.model_dump(include={"cue", "merged_brace"})
+    if not plugin.function.startswith("train.methods."):  # a user's may perturb, which ours does not
+        inputs |= {"seed": run.settings.seed, "draws": run.settings.score.draws}
 
     def summarize(folder: Path) -> Row:
         return {"n": len(map_rows(work, folder, run.settings, items))}
 
-    modules = [plugin.function.rpartition(".")[0], "tts.core", "tts.scoring.core"]
-    return run.stage("measure", inputs, summarize, {"code": code_digest(filter(None, map(source_file, modules)))})
+    code = module_code(plugin.function.rpartition(".")[0], *(f"tts.{name}" for name in _MEASURED_WITH))
+    return run.stage("measure", inputs, summarize, {"code": code})
 
 
 def work(job: Job) -> None:

@@ -9,8 +9,8 @@ from pkgutil import resolve_name
 from train.records import TrainingRow, columns, typed
 from train.run import Run
 from train.runtime import launch
-from train.runtime.stage import Stage, contents, folder_of
-from train.runtime.store import ROWS, Row, digest, read_json, read_jsonl
+from train.runtime.stage import MANIFEST, Stage, contents, folder_of
+from train.runtime.store import ROWS, Row, digest, read_json, read_jsonl, write_jsonl
 from train.runtime.worker import Job
 from train.settings import Sft
 
@@ -18,6 +18,7 @@ MEMORY_REMEDY = (
     "lower sft.micro_batch_size or use launch=zero3 with launch.offload=true; for GRPO, lower grpo.micro_batch_size, "
     "grpo.prompts or score.pass_tokens"
 )
+_PROBLEMS = "problems.jsonl"
 
 Follow = Callable[[Path], None]  # called with the stage's folder while it trains
 
@@ -41,7 +42,20 @@ def grpo(run: Run, follow: Follow) -> Stage:
     inputs = {"version": 1, "model": run.model, "problems": digest(problems), "start": run.method}
     inputs |= {"grpo": settings.grpo.recipe(), "seed": settings.seed, "draws": settings.score.draws}
     inputs |= settings.model.model_dump(include={"lora_targets", "lora_parameters", "cue", "merged_brace"})
-    return _train(run, "grpo", inputs, {"problems": problems}, follow, {})
+    stage = _train(run, "grpo", inputs, {"problems": problems}, follow, {})
+    if not (settings.dry_run or (stage.folder / _PROBLEMS).exists()):  # afterwards, so that format 1's get it too
+        write_jsonl(stage.folder / _PROBLEMS, problems)
+    return stage
+
+
+def rows_files(folder: Path) -> list[Path]:
+    """The files with the questions that this stage's adapter was trained on, in every round. Some may be gone."""
+    if not (folder / MANIFEST).exists():
+        return [folder / MANIFEST]
+    inputs = read_json(folder / MANIFEST)["inputs"]
+    own = folder.parent / inputs["dataset"] / ROWS if "dataset" in inputs else folder / _PROBLEMS
+    earlier = inputs["model"]["adapter"]
+    return [own, *(rows_files(folder.parent / earlier) if earlier else [])]
 
 
 def count_steps(settings: Sft, examples: int) -> int:

@@ -12,9 +12,10 @@ from train.records import Problem
 from train.results.records import Record, load_records, save_record
 from train.run import Run, Tuned
 from train.runtime.stage import MANIFEST, Stage, open_stage
-from train.runtime.store import Row, read_json
+from train.runtime.store import Row, read_json, read_jsonl
 from train.stages import generate
 from train.stages.grade import grade
+from train.stages.tune import rows_files
 from train.tasks.ship import ship
 from train.tracking import Tracker
 
@@ -98,9 +99,11 @@ def _name(folder: Path) -> str:
 
 
 def _without_trained(run: Run, tuned: Tuned) -> Run:
-    trained = (
-        {key_of(Problem(question=row["question"], gold="")) for row in tuned.dataset.rows()} if tuned.dataset else set()
-    )
+    files = rows_files(tuned.stage.folder) if tuned.stage.summary else []
+    for gone in (file for file in files if not file.exists()):
+        log.warning("%s is missing, so the test set may hold problems on which the adapter was trained", gone)
+    rows = [row for file in files if file.exists() for row in read_jsonl(file)]
+    trained = {key_of(Problem(question=row["question"], gold="")) for row in rows}
     test = {}
     for benchmark, problems in run.problems.test.items():
         test[benchmark] = [problem for problem in problems if key_of(problem) not in trained]

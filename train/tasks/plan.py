@@ -69,9 +69,9 @@ def plan(run: Run, task: Task) -> str:
             except _Unfinished:
                 return walked.states, None
 
-        examples = walk(choose_examples, aside)[1] if settings.task == "train" else None
-        found = _find(aside, task, walk, examples and len(examples))
-    steps = outline(run, examples and len(examples))
+        chosen = walk(choose_examples, aside)[1] if settings.task == "train" else None
+        found = _find(aside, task, walk, chosen and chosen[1])
+    steps = outline(run, chosen and chosen[1])
     steps += [step for step in found if step not in steps]
     pushes = [f"push.{key}: would upload to {getattr(settings.push, key)}" for key in pushed(settings)]
     pushes = [f"{line}, {'in private' if settings.push.private else 'in public'}" for line in pushes]

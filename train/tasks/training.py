@@ -26,10 +26,10 @@ def train(run: Run, tracker: Tracker) -> Row:
     current = run
     for rounds_left in reversed(range(run.settings.rounds)):
         own = Tracker() if rounds_left else tracker  # W&B shows the last round
-        examples = choose_examples(current)
+        examples, matched = choose_examples(current)
         rows = dataset(current, examples, *_evidence(current, examples, own))
         own.log_dataset(rows)
-        stage = tune.sft(current, rows, len(examples), own.follow_training)
+        stage = tune.sft(current, rows, matched, own.follow_training)
         current = run.on_top_of(stage)
     return _conclude(run, tracker, stage, rows)
 
@@ -38,13 +38,19 @@ def grpo(run: Run, tracker: Tracker) -> Row:
     return _conclude(run, tracker, tune.grpo(run, tracker.follow_training), None)
 
 
-def choose_examples(run: Run) -> list[Trace]:
+def choose_examples(run: Run) -> tuple[list[Trace], int]:
+    """The examples, and the count that sets the training steps.
+
+    Every method gets the same correct responses and steps. One that can use capped responses also gets those between.
+    """
     examples, wanted = correct_traces(run, run.settings.method.unfinished), run.settings.sft.examples
-    if wanted and len(examples) < wanted:
-        log.warning("sft.examples=%d, but only %d responses are usable; training on those", wanted, len(examples))
-    elif wanted and len(examples) > wanted:
+    correct = [index for index, example in enumerate(examples) if example.correct] or range(len(examples))
+    if wanted and len(correct) < wanted:
+        log.warning("sft.examples=%d, but only %d responses are usable; training on those", wanted, len(correct))
+    elif wanted and len(correct) > wanted:
         log.info("  training on the first %d (sft.examples)", wanted)
-    return examples[:wanted]
+        return examples[: correct[wanted - 1] + 1], wanted
+    return examples, len(correct)
 
 
 def _evidence(run: Run, examples: list[Trace], tracker: Tracker) -> tuple[dict[str, Stage], list[Trace]]:

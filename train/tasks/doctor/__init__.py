@@ -60,15 +60,19 @@ def estimate(settings: Settings, measured: dict[str, Row]) -> list[Row]:
     problems = data.train_size or _UNKNOWN_COUNT
     examples = min(sft.examples or problems, problems)
     tests = (data.test_size or _UNKNOWN_COUNT) * max(1, len(data.test)) * settings.evaluate.samples
+    method = settings.method
+    scored = examples * bool(method.measure or {"scores", "uncertainty"} & set(method.needs))
+    searched = examples * (method.search.few_shot + method.search.zero_shot) if method.search else 0
     work = [  # the stage, the trial that times it, its rows, their cap, and how many trials would run side by side
         ("generate", "generate", rounds * problems, settings.generate.max_tokens, replicas),
-        ("score", "score", rounds * examples, settings.generate.max_tokens, replicas),
+        ("score", "score", rounds * scored, settings.generate.max_tokens, replicas),
+        ("search", "generate", rounds * searched, settings.generate.max_tokens, replicas),
         ("sft", "sft", rounds * count_steps(sft, examples) * sft.batch_size, settings.generate.max_tokens, 1),
         ("evaluate", "generate", 2 * tests, settings.evaluate.max_tokens, replicas),  # base and tuned
     ]
     plan = []
     for stage, trial, rows, cap, copies in work:
-        if trial in measured:
+        if rows and trial in measured:
             tokens = min(cap, measured[trial]["length"])
             hours = rows * tokens / (copies * measured[trial]["tokens_per_second"]) / 3600
             plan.append({"stage": stage, "trial": trial, "rows": rows, "tokens": tokens, "hours": hours})
@@ -129,5 +133,5 @@ def _describe(stages: dict[str, Row], plan: list[Row]) -> str:
         )
     if not any("error" in stage for stage in stages.values()):
         total = sum(entry["hours"] for entry in plan)
-        lines.append(f"one job takes about {total:.2f} hours if every response reaches the cap, besides loading")
+        lines.append(f"one SFT job takes about {total:.2f} hours if every response reaches the cap, besides loading")
     return "\n".join(lines)
