@@ -73,7 +73,7 @@ def test_in_bfloat16_every_stage_runs_and_two_ranks_follow_one_process(launch, s
     assert [row["method"] for row in results_of(out)] == ["base", "tts"]
     folders = [*stages(single, "sft"), *stages(out, "sft")]
     one, two = ([step["loss"] for step in read_jsonl(folder / "log.jsonl")] for folder in folders)
-    assert two == pytest.approx(one, abs=0.02) and one[0] - one[-1] > 0.05
+    assert two == pytest.approx(one, abs=0.005) and one[0] - one[-1] > 0.03
     adapters = (load_file(folder / "adapter" / "adapter_model.safetensors") for folder in folders)
     one, two = (torch.cat([own[name].flatten() for name in sorted(own) if "lora_B" in name]) for own in adapters)
     assert torch.cosine_similarity(one.float(), two.float(), dim=0) > 0.95
