@@ -21,6 +21,12 @@ from train.settings import Settings
 from train.tasks import run_job
 
 COMMAND = str(Path(sys.executable).parent / "ttsprune")
+WITHOUT_CHILDREN = [
+    sys.executable,
+    "-c",
+    f"import sys; sys.path.insert(0, {str(Path(__file__).parent.parent)!r}); import tests.runs, train.runtime.launch; "
+    "train.runtime.launch.run_worker = tests.runs.work_here; import train.cli; train.cli.main()",
+]
 
 
 def settings_for(*overrides):
@@ -39,8 +45,8 @@ def work_here(work, layout, folder, settings, arguments, poll=None):
     work(Job(folder, Settings.model_validate(settings.model_dump(mode="json")), json.loads(json.dumps(arguments))))
 
 
-def command(*arguments, status=0, **options):
-    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+def command(*arguments, status=0, program=(COMMAND,), **options):
+    done = subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout + done.stderr
 

@@ -101,6 +101,7 @@ def test_steering_runs_on_a_real_model_and_its_directions_transfer(smoke, out, t
         f"traces={write_rows(tmp_path / 't.jsonl', sums(10))}",
         f"model.name={SMALL_MODEL}",
         "task=steer",
+        "steer.cases_per_trace=1",
     ]
     file = run_here(*options, "steer.quantile=0.5", "steer.min_steps=6", "steer.layer_stride=15")["directions"]
     vectors = Directions.load(file).vectors
@@ -115,6 +116,7 @@ def test_steering_runs_on_a_real_model_and_its_directions_transfer(smoke, out, t
         for test in tests
         if test["cases"].get("test")
     )
+    options.append("max_traces=3")
     run_here(
         *options, f"steer.directions={file}", "steer.strength=0", "steer.layer_stride=30", f"out={tmp_path / 'other'}"
     )

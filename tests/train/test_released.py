@@ -98,6 +98,16 @@ def test_a_released_folder_is_reused_without_loading_a_model(released_run, monke
     assert not list(out.glob("replaced/*"))
 
 
+def test_a_folder_of_format_2_is_reused_without_loading_a_model(released_run, tmp_path, monkeypatch):
+    out = shutil.copytree(ROOT / "tests" / "stored" / "format_2", tmp_path / "second")
+    monkeypatch.setattr("train.models.loading.load_weights", None)
+    before = [(r.metrics(), r.evaluation, r.problems, r.thinking_tokens) for r in load_records(out)]
+    for decode in ("plain", "concise"):
+        assert run_here(*released_run[1], f"out={out}", f"decode={decode}")["adapter"].parent.name == "sft-b59277446b7b"
+    assert [(r.metrics(), r.evaluation, r.problems, r.thinking_tokens) for r in load_records(out)] == before
+    assert len(before) == 3
+
+
 def test_a_released_evaluation_is_regraded_and_not_generated_again(released_run, monkeypatch):
     out, options = released_run
     monkeypatch.setattr("train.models.loading.load_weights", None)

@@ -242,7 +242,7 @@ def test_an_edit_shows_removed_words_and_new_text():
 
 
 def test_accuracy_and_its_interval_do_not_change_with_the_sample_count(smoke, out, monkeypatch):
-    monkeypatch.setattr("train.stages.grade.judge", lambda _, gold, __: (gold, "correct" if int(gold) % 2 else "wrong"))
+    monkeypatch.setattr("train.stages.grade.judge", lambda _, gold, __: (gold, "correct" if int(gold) % 3 else "wrong"))
     monkeypatch.setattr("train.models.policy.Policy.stop_ids", range(1000))
     for samples in (1, 3):
         run_here(

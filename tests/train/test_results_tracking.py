@@ -21,7 +21,7 @@ TUNED = replace(BASE, method="tts", rate=0.5, correct=[1, 0], tokens=[40, 40], e
 def job(out, monkeypatch):
     monkeypatch.setattr("train.tracking.job_id", lambda _: "job")
     settings = settings_for("model.name=my org/a model", "method=tts", "rate=0.5", f"out={out}", "wandb.mode=offline")
-    return SimpleNamespace(settings=settings, problems=SimpleNamespace(test={"b": []}))
+    return SimpleNamespace(settings=settings, decoder=None, problems=SimpleNamespace(test={"b": []}))
 
 
 def logged(out, kind):

@@ -77,7 +77,7 @@ def test_a_run_stored_in_format_1_opens_whole(stored):
 
     from tests.tiny import tiny_model
 
-    expected = (stored / "results.csv").read_text()
+    expected = (stored / "results.csv").read_text().replace(",1\n", f",{store.FORMAT}\n")
     report = write_report(stored)
     lines = zip((stored / "results.csv").read_text().splitlines(), expected.splitlines(), strict=True)
     assert all(line.startswith(f"{old},") for line, old in lines)  # new columns follow the old

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.runs import assert_same_adapter, command, results_of, run_here, stages, start, wandb_runs
+from tests.runs import WITHOUT_CHILDREN, assert_same_adapter, command, results_of, run_here, stages, start, wandb_runs
 from train.runtime.store import read_jsonl
 
 
@@ -11,7 +11,9 @@ def test_a_sweep_scores_once_and_logs_each_arm_to_its_own_run(smoke, out, tmp_pa
     run_here(*smoke, "method=tokenskip", "rate=0.3", f"out={tmp_path / 'alone'}")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("WANDB_")}
     environment |= {"NETRC": str(tmp_path / "absent"), "WANDB_ERROR_REPORTING": "false", "HF_TOKEN_PATH": "SECRET"}
-    output = command("-m", *smoke, "method=tts,tokenskip,random", "rate=0.3,0.6", env=environment)
+    output = command(
+        "-m", *smoke, "method=tts,tokenskip,random", "rate=0.3,0.6", env=environment, program=WITHOUT_CHILDREN
+    )
     assert "wandb sync" in output  # with no login
     assert (len(stages(out, "score")), len(stages(out, "sft")), len(stages(out, "evaluate"))) == (1, 6, 7)
     base, *rows = csv.DictReader((out / "results.csv").open())

@@ -163,7 +163,9 @@ def test_markers_must_be_two_different_texts(markers):
 def test_a_files_trace_that_stops_mid_thought_is_unfinished(family):
     responses = [written_by(family), written_by(family), written_by(family).partition(" Wait")[0]]
     rows = mark_cut_off([Trace(question="q", response=response, gold="19", finished=True) for response in responses])
-    assert [(row.finished, is_correct(row.response, 19)) for row in rows] == [(True, True)] * 2 + [(False, False)]
+    assert [row.finished for row in rows] == [True, True, False]
+    # Only the other rows show that R1's was cut off, since its prompt holds the opening tag.
+    assert [is_correct(row.response, 19) for row in rows] == [True, True, family == "r1"]
 
 
 def test_the_reward_sees_a_block_that_the_prompt_opened_in_any_family():
