@@ -46,7 +46,7 @@ data:
   train: ???  # a benchmark's name, a Hub data set (ID, ID:SPLIT or ID:CONFIG:SPLIT) or a local file
   test: null  # the same, or a list; null holds problems out of data.train
   train_size: 400  # problems to generate responses for; null is all
-  test_size: 500  # problems from each test set; null is all
+  test_size: 500  # problems from each test set; null is all, or half of a set that also trains
   validation_size: 0  # further problems from each test set, held out for developing on
   evaluate_on: test  # or validation
   seed: 0  # chooses the problems; apart from `seed`, so that all seeds share a test set
@@ -61,7 +61,7 @@ data:
 
 generate:
   max_tokens: 8192
-  engine: auto  # vllm if it is installed, else transformers
+  engine: auto  # vllm if it is installed and model.quantize is null, else transformers
   batch_size: 32  # transformers only
   vllm: {}  # further arguments for vllm.LLM
 

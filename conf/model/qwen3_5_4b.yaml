@@ -1,5 +1,5 @@
 # Qwen3.5 in thinking mode: gated delta layers between attention layers. The template opens the think block.
-# Its card also advises a presence penalty of 1.5, which neither engine applies here.
+# Its card also advises model.sampling.presence_penalty=1.5, which this preset leaves off.
 name: Qwen/Qwen3.5-4B
 template_kwargs: {enable_thinking: true}
 sampling: {temperature: 1.0, top_p: 0.95, top_k: 20}

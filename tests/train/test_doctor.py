@@ -56,11 +56,13 @@ def test_the_estimate_equals_one_worked_by_hand():
     assert {entry["stage"]: entry["hours"] * 3600 for entry in plan} == pytest.approx(seconds)
 
 
-def test_the_estimate_follows_the_method():
+def test_the_estimate_follows_the_method_and_the_split():
     measured = {name: {"length": 8192, "tokens_per_second": 1} for name in ("generate", "score", "sft")}
-    plan = estimate(settings_for("recipe=paper", "task=doctor", "method=st_icl"), measured)
-    assert [(entry["stage"], entry["rows"]) for entry in plan[:3]] == [
+    options = ["method=st_icl", "data.validation_size=10", "data.evaluate_on=validation"]
+    plan = estimate(settings_for("recipe=paper", "task=doctor", *options), measured)
+    assert [(entry["stage"], entry["rows"]) for entry in plan] == [
         ("generate", 400),
         ("search", 2400),
         ("sft", 1504),
+        ("evaluate", 40),
     ]

@@ -14,7 +14,7 @@ _NARROWEST_FOR_BFLOAT16 = 256  # below this width a CPU spends its time on conve
 
 def set_up_device() -> None:
     """Call before a precision is chosen: a GPU that torch cannot use would give a silent run on the CPU."""
-    # cuDNN's attention plans anew for every length, and has given NaN in GRPO and corrupt output on a B200.
+    # cuDNN's attention plans anew for every length, and is reported to give NaN in GRPO and corrupt output on a B200.
     torch.backends.cuda.enable_cudnn_sdp(False)
     if torch.cuda.is_available() or not has_gpu():
         return

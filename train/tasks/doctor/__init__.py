@@ -59,7 +59,8 @@ def estimate(settings: Settings, measured: dict[str, Row]) -> list[Row]:
     replicas = max(1, settings.launch.world_size // settings.launch.gpus_per_model)
     problems = data.train_size or _UNKNOWN_COUNT
     examples = min(sft.examples or problems, problems)
-    tests = (data.test_size or _UNKNOWN_COUNT) * max(1, len(data.test)) * settings.evaluate.samples
+    evaluated = data.validation_size if data.evaluate_on == "validation" else data.test_size or _UNKNOWN_COUNT
+    tests = evaluated * max(1, len(data.test)) * settings.evaluate.samples
     method = settings.method
     scored = examples * bool(method.measure or {"scores", "uncertainty"} & set(method.needs))
     searched = examples * (method.search.few_shot + method.search.zero_shot) if method.search else 0
