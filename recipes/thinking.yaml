@@ -1,16 +1,17 @@
 # @package _global_
-# ttsprune recipe=thinking
+# ttsprune recipe=thinking method=tts_core rate=0
 # A real thinking model learns to answer GSM8K in fewer tokens, on a CPU and within 16 GB. See docs/results.md.
+# The sizes are for a CPU; with more time, raise data.test_size and evaluate.max_tokens first.
 defaults:
   - override /model: smollm3_3b
   - override /data: gsm8k
 model: {quantize: int8}
-data: {train_size: 48, test_size: 100}
+data: {train_size: 48, test_size: 40}
 generate: {max_tokens: 1024, batch_size: 100}
-evaluate: {max_tokens: 4096}
+evaluate: {max_tokens: 2048}
 sft:
   examples: null
-  steps: 40  # about one epoch
+  steps: 32
   batch_size: 1
   learning_rate: 4e-4
   warmup: 0.1
