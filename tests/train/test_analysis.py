@@ -116,7 +116,7 @@ def test_steering_runs_on_a_real_model_and_its_directions_transfer(smoke, out, t
         for test in tests
         if test["cases"].get("test")
     )
-    options.append("max_traces=5")
+    shutil.copytree(out, tmp_path / "other", ignore=shutil.ignore_patterns("directions-*", "steer-*", "findings"))
     run_here(
         *options, f"steer.directions={file}", "steer.strength=0", "steer.layer_stride=30", f"out={tmp_path / 'other'}"
     )
