@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/ttsprune recipe=demo
 
 test: install
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
