@@ -39,10 +39,11 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 
 def matrix_rates(weight: torch.Tensor, rows: int) -> str:
     inputs, rates = torch.randn(rows, weight.shape[1]), []
-    for name, product in (
-        ("float32", partial(torch.nn.functional.linear, weight=weight)),
-        ("int8", Int8Matrix(weight)),
-    ):
+    products: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+        "float32": partial(torch.nn.functional.linear, weight=weight),
+        "int8": Int8Matrix(weight),
+    }
+    for name, product in products.items():
         seconds = min(timed(partial(product, inputs))[1] for _ in range(5))
         rates.append(f"{name} {2 * rows * weight.numel() / seconds / 1e9:.0f}")
     return f"GFLOP/s of one matrix at {rows} rows: {', '.join(rates)}"
