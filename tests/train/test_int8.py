@@ -1,4 +1,7 @@
+import os
 import platform
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -35,6 +38,16 @@ def test_products_and_gradients_are_near_exact_even_with_an_outlier_channel(rows
         outputs = layer(inputs)
     outputs.backward(gradient.to(dtype))
     assert max(error(outputs.detach(), exact), error(inputs.grad, exact_gradient)) < 0.02
+
+
+def test_large_products_are_not_clipped_on_a_processor_without_vnni():
+    # One channel rotates into 64 equal values, the worst case for a 16-bit sum.
+    code = (
+        "import torch; from train.models.int8 import Int8Matrix; one = torch.eye(64)[:1]; "
+        "print(Int8Matrix(one.expand(64, -1))(one).mean().item())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
+    assert float(printed) == pytest.approx(1, abs=1e-4)
 
 
 def test_a_quantised_run_says_so_and_its_adapter_works_on_the_plain_weights(finished, out):

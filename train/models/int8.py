@@ -35,7 +35,7 @@ class Int8Matrix:
     """Calling it multiplies rows by the transpose of `weight`, as a linear layer does."""
 
     def __init__(self, weight: torch.Tensor) -> None:
-        chunks = [_quantized(rows) for rows in weight.split(_CHUNK)]
+        chunks = [_quantized(rows, _largest_weight()) for rows in weight.split(_CHUNK)]
         signed = torch.cat([(values ^ _ZERO).view(torch.int8) for values, _ in chunks])
         self._packed = torch.ops.onednn.qlinear_prepack(signed, None)
         self._scales = torch.cat([scales[:, 0] for _, scales in chunks])
@@ -50,11 +50,7 @@ class Int8Matrix:
         outputs = rows.new_empty(len(rows), len(self._scales))
         for chunk, output in zip(rows.split(_CHUNK), outputs.split(_CHUNK), strict=True):
             values, scales = _quantized(chunk)
-            weights = self._packed, self._scales, self._zeros, self._offsets
-            product = torch.ops.onednn.qlinear_pointwise(
-                values, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], ""
-            )
-            output.copy_(product.mul_(scales))
+            output.copy_(_multiply(values, self._packed, self._scales, self._zeros, self._offsets).mul_(scales))
         return outputs.view(*inputs.shape[:-1], -1)
 
 
@@ -74,14 +70,27 @@ def _linear(module: Any, matrix: Int8Matrix, transposed: Int8Matrix | None, inpu
     return product if module.bias is None else product + module.bias
 
 
-def _quantized(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _multiply(values: torch.Tensor, *weights: torch.Tensor | None) -> torch.Tensor:
+    """`weights` are the packed matrix, its scales, its zero points and a bias."""
+    return torch.ops.onednn.qlinear_pointwise(values, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], "")
+
+
+@cache
+def _largest_weight() -> int:
+    """A processor without VNNI adds two products in 16 bits and clips the sum, so there weights give up a bit."""
+    packed = torch.ops.onednn.qlinear_prepack(torch.full((_BLOCK, _BLOCK), 127, dtype=torch.int8), None)
+    values, scales = torch.full((_BLOCK, _BLOCK), 255, dtype=torch.uint8), torch.ones(_BLOCK)
+    sums = _multiply(values, packed, scales, torch.zeros(_BLOCK, dtype=torch.long), None)
+    return 127 if (sums == _BLOCK * 255 * 127).all() else 64
+
+
+def _quantized(rows: torch.Tensor, largest: int = 127) -> tuple[torch.Tensor, torch.Tensor]:
     """Rotated rows as unsigned bytes around `_ZERO`, and the scale of each."""
     rotation = _hadamard(math.gcd(rows.shape[1], _BLOCK))
     rows = rows.to(torch.float32, memory_format=torch.contiguous_format)
     rotated = (rows.reshape(-1, len(rotation)) @ rotation).view(rows.shape)
-    scales = (
-        torch.maximum(rotated.amax(dim=1, keepdim=True), -rotated.amin(dim=1, keepdim=True)).clamp_(min=1e-30) / 127
-    )
+    extremes = torch.maximum(rotated.amax(dim=1, keepdim=True), -rotated.amin(dim=1, keepdim=True))
+    scales = extremes.clamp_(min=1e-30) / largest
     return rotated.div_(scales).add_(_ZERO + 0.5).to(torch.uint8), scales
 
 
