@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tts.links import count_ungrounded
+from tts.links import count_ungrounded, given_by, read_terms
+from tts.mentions import states_answer
 from tts.pruning import remove_steps, within_share
 
 DEFAULT_FINAL = "The answer is $\\boxed{ANSWER}$."
@@ -34,6 +35,18 @@ def prune_core(core: Core, rate: float = 0.0, final: str | None = DEFAULT_FINAL)
     if final is None and core.final:
         return reasoning + ("" if core.final[0].isspace() else "\n") + core.final
     return reasoning + core.closing + (final or DEFAULT_FINAL).replace("ANSWER", core.answer) + core.ending
+
+
+def possible_cuts(question: str, steps: Sequence[str], answer: str) -> list[int]:
+    """The numbers of steps after which the answer has just been stated.
+
+    That matters besides its probability, because an easy answer is likely before any work is done. Where the question
+    holds the same number, a step may only be repeating that, so none counts before an equation that gives it.
+    """
+    numbers, first = read_terms(answer).numbers, 0
+    if numbers and numbers <= given_by(question):
+        first = next((index for index, step in enumerate(steps) if numbers <= read_terms(step).produced), 0)
+    return [index + 1 for index in range(first, len(steps)) if states_answer(steps[index], answer)]
 
 
 def removal_order(

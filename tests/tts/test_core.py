@@ -7,10 +7,10 @@ import torch
 
 from tests.tiny import QUESTION, REASONING, TEMPLATES, native_response, tiny_model, tiny_tokenizer
 from tts import Core, Scorer, find_core, is_correct, prune_core, split_steps
-from tts.core import removal_order
+from tts.core import possible_cuts, removal_order
 from tts.links import count_ungrounded
 from tts.pruning import within_share
-from tts.scoring.core import _jump_costs
+from tts.scoring.core import _Reading
 from tts.scoring.reference import token_logps
 from tts.tokens import tokenize_response
 
@@ -41,9 +41,34 @@ def test_nothing_after_the_cut_is_run():
     assert counts[1] == counts[2]
 
 
+@pytest.mark.parametrize(
+    ("question", "steps", "cuts"),
+    [
+        ("4 friends share 16 buns. How many each?", ["She has 4 friends.", " 16 / 4 = 4.", " So 4 each."], [2, 3]),
+        ("4 friends share 16 buns. How many each?", ["She has 4 friends.", " That gives 4."], [1, 2]),
+        ("Two share 8 buns. How many each?", ["Half of 8 is 4.", " Hmm.", " Check: 8 / 2 = 4."], [1, 3]),
+    ],
+)
+def test_repeating_a_number_of_the_question_is_no_place_to_cut(question, steps, cuts):
+    assert possible_cuts(question, steps, "4") == cuts
+
+
+def test_measuring_for_thinning_runs_each_step_once_for_each_length_of_skip():
+    scorer, counts = Scorer(tiny_model(), tiny_tokenizer()), []
+    scorer.model.register_forward_pre_hook(
+        lambda _, __, inputs: counts[-1].append(inputs["input_ids"].numel()), with_kwargs=True
+    )
+    for skip in (0, 0, 2):
+        counts.append([])
+        core = find_core(scorer, QUESTION, native_response("smollm2", THRICE), confidence=0.99, longest_skip=skip)
+    assert sum(counts[2]) - sum(counts[1]) < 2 * sum(core.tokens)
+
+
 @torch.no_grad()
-def test_jump_costs_equal_plain_passes():
-    scorer, rng = Scorer(tiny_model(), tiny_tokenizer()), random.Random(0)
+@pytest.mark.parametrize("exits", [(), (1, 2), (3, 5)])
+@pytest.mark.parametrize("family", ["llama", "nemotron_h"])
+def test_jump_costs_equal_plain_passes(family, exits):
+    scorer, rng = Scorer(tiny_model(family), tiny_tokenizer()), random.Random(0)
     prompt, *steps = ([rng.randrange(20, 600) for _ in range(rng.randint(1, 9))] for _ in range(6))
 
     def logps(last, step):
@@ -51,7 +76,10 @@ def test_jump_costs_equal_plain_passes():
 
     spans = [(i, j) for j in range(5) for i in range(-1, j - 1) if j - i <= 3]
     expected = {(i, j): (logps(j - 1, j) - logps(i, j)).clamp(min=0).sum().item() for i, j in spans}
-    assert _jump_costs(scorer, prompt, steps, 2) == pytest.approx(expected, abs=1e-3)
+    reading = _Reading(scorer, prompt, steps)
+    for count in exits:
+        reading.early_exit(count, "19")
+    assert reading.jump_costs(5, 2) == pytest.approx(expected, abs=1e-3)
 
 
 def test_thinning_takes_the_cheapest_step_first_and_keeps_what_a_later_one_needs():

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate
 
-from tts.core import Core, removal_order
+from tts.core import Core, possible_cuts, removal_order
 from tts.errors import UnscorableTrace
-from tts.mentions import states_answer
 from tts.responses import final_answer
 from tts.scoring.prefix_tree import ROOT
+from tts.scoring.runner import Read
 from tts.scoring.scorer import MAX_STEPS, Scorer
 from tts.scoring.support import context_limit
 from tts.tokens import tokenize_response
@@ -41,11 +41,11 @@ def find_core(
     length, limit = len(prompt) + sum(map(len, split.step_ids)), context_limit(scorer.model)
     if whole > MAX_STEPS or (limit and length + sum(map(len, scorer.probe_ids(answer))) > limit):
         raise UnscorableTrace("too_long", f"it has {length:,} tokens in {whole:,} steps")
-    stating = [index for index in range(whole) if states_answer(split.steps[index], answer)]
-    cut = _first_settled(scorer, prompt, split.step_ids, stating, answer, confidence)
-    steps, ids = split.steps[:cut], split.step_ids[:cut]
-    tokens = [len(step) for step in ids]
-    jumps = _jump_costs(scorer, prompt, ids, longest_skip) if longest_skip else {}
+    reading = _Reading(scorer, prompt, split.step_ids, with_logps=longest_skip > 0)
+    candidates = possible_cuts(question, split.steps[:whole], answer)
+    cut = next((count for count in candidates if reading.early_exit(count, answer) > confidence), None)
+    steps, tokens = split.steps[:cut], [len(step) for step in split.step_ids[:cut]]
+    jumps = reading.jump_costs(len(steps), longest_skip) if longest_skip else {}
     markers = parts.markers if parts.tagged else chat.own_markers if chat.opens_thinking else None
     closing, ending = (markers.closing, markers.ending) if markers else ("\n", "")
     order = removal_order(question, steps, tokens, jumps)
@@ -54,37 +54,46 @@ def find_core(
     )
 
 
-def _first_settled(
-    scorer: Scorer, prompt: list[int], steps: Sequence[list[int]], stating: list[int], answer: str, confidence: float
-) -> int | None:
-    """How many steps lead to the cut. Stating the answer matters: an easy one is likely before any work is done."""
-    runner, (cue, target) = scorer.new_runner(), scorer.probe(answer)
-    tip, done = runner.tree.extend(ROOT, prompt), 0
-    for index in stating:
-        new = [token for step in steps[done : index + 1] for token in step]
-        tip, done = runner.tree.path(tip, new, reuse_from=runner.done)[-1], index + 1
-        runner.pinned = {tip}
-        nodes = runner.tree.path(tip, cue + [tokens[0] for tokens in target[:-1]])[-len(target) :]
-        predictions = runner.run(list(zip(nodes, target, strict=True)))
-        if math.exp(sum(prediction.logp for prediction in predictions.values())) > confidence:
-            return done
-    return None
+class _Reading:
+    """A trace whose steps run once, and only as far as they are asked about."""
 
+    def __init__(self, scorer: Scorer, prompt: list[int], steps: Sequence[list[int]], with_logps: bool = True) -> None:
+        self._scorer, self._runner, self._with_logps = scorer, scorer.new_runner(), with_logps
+        self._steps, self._ends = steps, list(accumulate(map(len, steps), initial=len(prompt)))
+        self._ids = prompt + [token for step in steps for token in step]
+        self._nodes = self._runner.tree.path(ROOT, prompt)[1:]
+        self._logps: dict[int, float] = {}  # by position
 
-def _jump_costs(
-    scorer: Scorer, prompt: list[int], steps: Sequence[list[int]], longest_skip: int
-) -> dict[tuple[int, int], float]:
-    """For each earlier step i and later step j, the nats that j's tokens lose when it follows i directly.
+    def early_exit(self, count: int, answer: str) -> float:
+        """The probability of the answer after so many steps, which must be more than in the last call."""
+        cue, target = self._scorer.probe(answer)
+        trunk = self._extend(count)
+        nodes = self._runner.tree.path(self._nodes[-1], cue + [tokens[0] for tokens in target[:-1]])
+        return math.exp(sum(self._run(trunk, list(zip(nodes[-len(target) :], target, strict=True)))))
 
-    Words count as well as numbers, so a sentence that says what to compute next is dear to lose. A token that gains
-    does not make up for one that loses.
-    """
-    contexts = list(accumulate(steps, initial=prompt))
-    spans = [(j - 1 - skip, j) for skip in range(longest_skip + 1) for j in range(skip, len(steps))]
-    measured = scorer.new_runner().logps([(contexts[i + 1], steps[j]) for i, j in spans])
-    logps = dict(zip(spans, measured, strict=True))
-    return {
-        (i, j): sum(max(0.0, intact - jumped) for intact, jumped in zip(logps[j - 1, j], logps[i, j], strict=True))
-        for i, j in spans
-        if j - i > 1
-    }
+    def jump_costs(self, count: int, longest_skip: int) -> dict[tuple[int, int], float]:
+        """For each earlier step i and later step j, the nats that j's tokens lose when it follows i directly.
+
+        Words count as well as numbers, so a sentence that says what to compute next is dear to lose. A token that
+        gains does not make up for one that loses.
+        """
+        self._run(self._extend(count), [])
+        spans = [(j - 1 - skip, j) for skip in range(1, longest_skip + 1) for j in range(skip, count)]
+        measured = self._runner.logps([(self._ids[: self._ends[i + 1]], self._steps[j]) for i, j in spans])
+        return {
+            (i, j): sum(max(0.0, self._logps[at] - logp) for at, logp in enumerate(logps, self._ends[j]))
+            for (i, j), logps in zip(spans, measured, strict=True)
+        }
+
+    def _extend(self, count: int) -> dict[int, Read]:
+        """Add the steps up to `count`. Returns the read for each position that the new nodes predict."""
+        known, runner = len(self._nodes), self._runner
+        self._nodes += runner.tree.path(self._nodes[-1], self._ids[known : self._ends[count]], runner.done)[1:]
+        runner.pinned = {self._nodes[-1]}
+        predicted = range(known + 1, min(len(self._nodes) + 1, len(self._ids)) if self._with_logps else 0)
+        return {at: (self._nodes[at - 1], (self._ids[at],)) for at in predicted}
+
+    def _run(self, trunk: dict[int, Read], others: list[Read]) -> list[float]:
+        predictions = self._runner.run([*trunk.values(), *others])
+        self._logps |= {at: predictions[read].logp for at, read in trunk.items()}
+        return [predictions[read].logp for read in others]
