@@ -134,6 +134,7 @@ steer:
 evaluate:
   max_tokens: ${generate.max_tokens}
   samples: 1  # for each problem; accuracy is their mean
+  base: true  # false leaves the untuned model out of a tuned one's job, and goes by its record in out/results
   checkpoint: null  # for recipe=evaluate: a whole tuned model, to compare with model.name as its base
 
 launch:

@@ -71,7 +71,7 @@ def job_id(run: Run) -> str:
 def conditions(run: Run) -> Row:
     settings = run.settings
     model = run.model | {"sampling": settings.model.sampling.model_dump()}
-    evaluate = settings.evaluate.model_dump(exclude={"checkpoint"})
+    evaluate = settings.evaluate.model_dump(exclude={"checkpoint", "base"})
     return flatten({"model": model, "evaluate": evaluate, "generate": run.engine})
 
 

@@ -253,6 +253,7 @@ class Evaluate(Section):
     max_tokens: PositiveInt
     samples: PositiveInt
     checkpoint: str | None = added(None)
+    base: bool = added(True)
 
 
 class Launch(Section):

@@ -29,6 +29,18 @@ def test_controls_and_a_controlled_adapter_share_the_trained_arms_table(finished
     assert len(write_report(out).tables) == 1
 
 
+def test_an_arm_joins_a_table_of_which_only_the_records_were_kept(finished, out):
+    base = load_records(out)[0]
+    for folder in stages(out, "evaluate"):
+        shutil.rmtree(folder)
+    assert "base on" not in run_here(*finished, "evaluate.base=false", "dry_run=true")["plan"]
+    run_here(*finished, "evaluate.base=false", "method=random")
+    [table] = compare(load_records(out))
+    assert len(stages(out, "evaluate")) == 1
+    assert load_records(out)[0] == base
+    assert table.change(*table.named("random"), *table.benchmarks, "base") is not None
+
+
 def test_our_adapter_stays_its_arm_on_a_new_test_set_less_what_it_trained_on(finished, out, tmp_path, caplog):
     file = write_rows(tmp_path / "new.jsonl", [row | {"level": "easy"} for row in traces(10)[7:]])
     run_here(*finished, "task=evaluate", f"model.adapter={stages(out, 'sft')[0] / 'adapter'}", f"data.test={file}")

@@ -36,7 +36,7 @@ def evaluate(run: Run, tracker: Tracker) -> Row:
         if not other:
             _publish(run, tracker, _record(run, benchmark, None))
             continue
-        _publish(run, tracker, _record(replace(run, decoder=None), benchmark, None))
+        _evaluate_base(run, tracker, benchmark)
         arm: Row = {
             "method": _name(Path(other.settings.model.name)),
             "training": {"checkpoint": other.model["weights"]},
@@ -49,8 +49,13 @@ def evaluate(run: Run, tracker: Tracker) -> Row:
 def compare_with_base(run: Run, tracker: Tracker, tuned: Tuned) -> None:
     """On every test set. `decode` applies to the tuned model; base decodes plainly."""
     for benchmark in run.problems.test:
-        _publish(run, tracker, _record(replace(run, decoder=None), benchmark, None))
+        _evaluate_base(run, tracker, benchmark)
         _publish(run, tracker, _record(run, benchmark, tuned))
+
+
+def _evaluate_base(run: Run, tracker: Tracker, benchmark: str) -> None:
+    if run.settings.evaluate.base:
+        _publish(run, tracker, _record(replace(run, decoder=None), benchmark, None))
 
 
 def _record(run: Run, benchmark: str, tuned: Tuned | None) -> Record:

@@ -77,7 +77,7 @@ def _grpo(run: Run) -> Step:
 def _evaluations(run: Run) -> list[Step]:
     settings, steps = run.settings, []
     tuned = bool(settings.trains or settings.model.adapter)
-    arms = ["base", "tuned"] if tuned or settings.evaluate.checkpoint else [settings.arm]
+    arms = ["base"] * settings.evaluate.base + ["tuned"] if tuned or settings.evaluate.checkpoint else [settings.arm]
     for benchmark, problems in run.problems.test.items():
         count, cap = len(problems) * settings.evaluate.samples, settings.evaluate.max_tokens
         steps += [_responses("evaluate", f"{arm} on {benchmark}: ", count, cap, arm == "base") for arm in arms]

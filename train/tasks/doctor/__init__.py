@@ -69,7 +69,7 @@ def estimate(settings: Settings, measured: dict[str, Row]) -> list[Row]:
         ("score", "score", rounds * scored, settings.generate.max_tokens, replicas),
         ("search", "generate", rounds * searched, settings.generate.max_tokens, replicas),
         ("sft", "sft", rounds * count_steps(sft, examples) * sft.batch_size, settings.generate.max_tokens, 1),
-        ("evaluate", "generate", 2 * tests, settings.evaluate.max_tokens, replicas),  # base and tuned
+        ("evaluate", "generate", (1 + settings.evaluate.base) * tests, settings.evaluate.max_tokens, replicas),
     ]
     plan = []
     for stage, trial, rows, cap, copies in work:
