@@ -56,7 +56,7 @@ def removal_order(
 
     `jumps[i, j]` is what step j loses by following step i directly, where -1 is the prompt. A jump that was not
     measured is not made, and the last step stays. Jumps see one step ahead, so a step also stays if a later one uses a
-    number that only it provides.
+    number that only it provides, or that it was the first to work out.
     """
     kept, order = list(range(-1, len(steps))), list[int]()
     ungrounded = count_ungrounded(question, steps)
@@ -70,7 +70,24 @@ def removal_order(
             if (left := count_ungrounded(question, [steps[i] for i in kept[1:] if i != step])) <= ungrounded:
                 break
         else:
-            return order
+            workings = _workings(question, steps)
+            return [step for step in order if step not in workings]
         kept.remove(step)
         order.append(step)
         ungrounded = left
+
+
+def _workings(question: str, steps: Sequence[str]) -> set[int]:
+    """The steps where a number that is used later first appears, or is first the result of an equation.
+
+    The model can guess a small sum, so its working looks cheap. Without it, a row teaches stating results unworked.
+    """
+    terms, seen, solved = list(map(read_terms, steps)), given_by(question), set[str]()
+    last_use = {number: index for index, step in enumerate(terms) for number in step.numbers}
+    workings = set()
+    for index, step in enumerate(terms):
+        results = step.numbers & step.produced
+        if any(last_use[number] > index for number in (step.numbers - seen) | (results - solved)):
+            workings.add(index)
+        seen, solved = seen | step.numbers, solved | results
+    return workings

@@ -88,6 +88,12 @@ def test_thinning_takes_the_cheapest_step_first_and_keeps_what_a_later_one_needs
     assert removal_order(QUESTION, steps, [2, 9, 2, 5, 9], jumps) == [2, 0]
 
 
+@pytest.mark.parametrize("working", [" Adding, 15 and 9 is 24.", " She gives away 45 / 9 = 5."])
+def test_thinning_keeps_a_working_whose_result_the_next_step_repeats(working):
+    steps = ["Okay.", working, f" So that is {working.split()[-1]}", " The answer is 19."]
+    assert removal_order(QUESTION, steps, [2, 9, 6, 6], {(-1, 1): 1.0, (0, 2): 0.0, (-1, 2): 0.0}) == [0]
+
+
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_a_pruned_core_is_a_correct_response_in_the_models_own_format(template):
     scorer = Scorer(tiny_model(), tiny_tokenizer(template))
