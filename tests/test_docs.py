@@ -82,6 +82,6 @@ def test_the_published_table_is_what_its_records_give(tmp_path):
     write_report(out)
     assert results_of(out) == list(csv.DictReader((ROOT / "docs" / "thinking" / "results.csv").open()))
     rows = [line.split(" | ") for line in (out / "results.md").read_text().splitlines() if line.count(" | ") == 7][2:]
-    assert len(rows) == 4
+    assert len(rows) == 5
     for method, _, _, *figures in rows:
-        assert " | ".join([f"| `{method[2:]}`", *figures]) in PAGES["results"].read_text()
+        assert " | ".join([f"| `{method[2:].partition(' (')[0]}`", *figures]) in PAGES["results"].read_text()
