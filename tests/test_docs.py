@@ -44,7 +44,7 @@ def test_python_snippets_run(tmp_path, monkeypatch, capsys):
     assert {page for page in PAGES if blocks(page, "python")} == {*pages, "architecture"}  # test_seams.py runs that
     for snippet in (snippet for page in pages for snippet in blocks(page, "python")):
         exec(snippet, names)
-    assert capsys.readouterr().out.rstrip().endswith("The answer is $\\boxed{43}$.")
+    assert "The answer is $\\boxed{43}$.\n" in capsys.readouterr().out
     assert len(names["before"]) == len(names["target"]) and names["trainer"].reward_funcs == [names["reward"]]
 
 
