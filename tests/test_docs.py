@@ -1,6 +1,7 @@
 """The manual's snippets run, its commands compose, and its links lead somewhere."""
 
 import csv
+import importlib
 import itertools
 import re
 import shlex
@@ -28,6 +29,7 @@ def blocks(page, language):
 
 
 def test_python_snippets_run(tmp_path, monkeypatch, capsys):
+    importlib.import_module("deepspeed")  # its first import prints, and must not come after the snippets' own output
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("transformers.AutoModelForCausalLM.from_pretrained", lambda *_, **__: model)
     monkeypatch.setattr("transformers.AutoTokenizer.from_pretrained", lambda *_: tiny_tokenizer())
@@ -44,7 +46,7 @@ def test_python_snippets_run(tmp_path, monkeypatch, capsys):
     assert {page for page in PAGES if blocks(page, "python")} == {*pages, "architecture"}  # test_seams.py runs that
     for snippet in (snippet for page in pages for snippet in blocks(page, "python")):
         exec(snippet, names)
-    assert "The answer is $\\boxed{43}$.\n" in capsys.readouterr().out
+    assert capsys.readouterr().out.rstrip().endswith("The answer is $\\boxed{43}$.")
     assert len(names["before"]) == len(names["target"]) and names["trainer"].reward_funcs == [names["reward"]]
 
 
