@@ -5,7 +5,8 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.runs import command, rows_of, run_here, stages, summary_of
+from tests.runs import command, rows_of, run_here, stages, summary_of, traces, write_rows
+from tests.tiny import save_tiny
 from train.errors import RunError
 from train.runtime.shards import own_items, record
 from train.runtime.stage import cached
@@ -95,6 +96,16 @@ def test_it_shows_the_prompt_the_steps_and_the_bound_and_starts_nothing(smoke, o
     rows, text = planned(*smoke, "task=grpo", "grpo.steps=3", "grpo.prompts=2", "grpo.max_tokens=10")
     assert [row[0].partition("-")[0] for row in rows] == ["grpo", "evaluate", "evaluate"]
     assert bound(text)[0] == 3 * 2 * 8 * 10 + 2 * 4 * 24
+
+
+def test_it_counts_the_capped_responses_that_a_method_uses(smoke, tmp_path):
+    rows = traces(3, "qwen3")
+    rows[1]["response"] = rows[1]["response"].partition(" check")[0]
+    options = [*smoke, f"traces={write_rows(tmp_path / 't.jsonl', rows)}", "sft.steps=null", "sft.epochs=1"]
+    options += [f"model.name={save_tiny(tmp_path / 'm', template='qwen3')}", "sft.batch_size=1"]
+    for method, examples in (("random", 2), ("tts_core", 3)):
+        _, text = planned(*options, f"method={method}")
+        assert f"{method} on {examples} examples" in text and " 2 optimiser steps" in text
 
 
 def test_it_tells_what_a_change_would_redo(smoke, out):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from train.run import Run
 from train.stages.tune import count_steps
 from train.studies.reprompt import REQUESTS
+from train.tasks.training import Chosen
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,8 @@ class Step:
     is_base: bool = False
 
 
-def outline(run: Run, examples: int | None) -> list[Step]:
-    """In order, without grading and statistics. `examples` counts those of the first round, once that is known."""
+def outline(run: Run, examples: Chosen | None) -> list[Step]:
+    """In order, without grading and statistics. `examples` are those of the first round, once they are known."""
     settings, count = run.settings, len(run.problems.train)
     steps = []
     if settings.task == "train":
@@ -49,9 +50,11 @@ def _scoring(run: Run, label: str) -> list[Step]:
     return [*distort, Step("score", f"{label}score each step")]
 
 
-def _round(run: Run, known: int | None, label: str) -> list[Step]:
+def _round(run: Run, known: Chosen | None, label: str) -> list[Step]:
     settings, method, sft = run.settings, run.settings.method, run.settings.sft
-    examples = known or min(len(run.problems.train), sft.examples or len(run.problems.train))
+    problems = len(run.problems.train)
+    matched = known[1] if known else min(problems, sft.examples or problems)
+    examples = len(known[0]) if known else problems if method.unfinished else matched
     about = "" if known else "up to "
     steps = _traces(run, label) + (_scoring(run, label) if "scores" in method.needs else [])
     steps += [Step("uncertainty", f"{label}surprisal and entropy")] * ("uncertainty" in method.needs)
@@ -60,7 +63,7 @@ def _round(run: Run, known: int | None, label: str) -> list[Step]:
         samples = examples * (method.search.few_shot + method.search.zero_shot)
         steps.append(_responses("search", label + about, samples, settings.generate.max_tokens))
     steps.append(Step("dataset", f"{label}{method.name} on {about}{examples:,} examples"))
-    updates, length = count_steps(sft, examples), min(sft.max_length, run.policy.context_length)
+    updates, length = count_steps(sft, matched), min(sft.max_length, run.policy.context_length)
     work = f"{label}{'' if sft.steps else about}{updates:,} optimiser steps of {sft.batch_size} rows"
     sequences = updates * sft.batch_size * (2 if run.objective else 1)  # a preference is a pair
     return [*steps, Step("sft", f"{work}, each of at most {length:,} tokens", trained=sequences * length)]

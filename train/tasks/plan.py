@@ -17,7 +17,7 @@ from train.runtime.store import ROWS, Row
 from train.stages import generate
 from train.tasks.outline import Step, outline
 from train.tasks.ship import pushed
-from train.tasks.training import choose_examples
+from train.tasks.training import Chosen, choose_examples
 from train.tracking import Tracker
 
 Task = Callable[[Run, Tracker], Row]
@@ -70,15 +70,15 @@ def plan(run: Run, task: Task) -> str:
                 return walked.states, None
 
         chosen = walk(choose_examples, aside)[1] if settings.task == "train" else None
-        found = _find(aside, task, walk, chosen and chosen[1])
-    steps = outline(run, chosen and chosen[1])
+        found = _find(aside, task, walk, chosen)
+    steps = outline(run, chosen)
     steps += [step for step in found if step not in steps]
     pushes = [f"push.{key}: would upload to {getattr(settings.push, key)}" for key in pushed(settings)]
     pushes = [f"{line}, {'in private' if settings.push.private else 'in public'}" for line in pushes]
     return "\n".join([_prompt(run), "", _table(steps, found), *pushes])
 
 
-def _find(run: Run, task: Task, walk: Callable[..., Any], examples: int | None) -> dict[Step, tuple[str, str]]:
+def _find(run: Run, task: Task, walk: Callable[..., Any], examples: Chosen | None) -> dict[Step, tuple[str, str]]:
     """Each step's folder and state, where they can be known. Test sets do not wait for each other."""
     found = {}
     for test in [{name: problems} for name, problems in run.problems.test.items()] or [{}]:

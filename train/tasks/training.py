@@ -18,6 +18,8 @@ from train.tasks.ship import ship
 from train.tasks.traces import correct_traces, scores_of
 from train.tracking import Tracker
 
+Chosen = tuple[list[Trace], int]
+
 log = logging.getLogger(__name__)
 
 
@@ -38,7 +40,7 @@ def grpo(run: Run, tracker: Tracker) -> Row:
     return _conclude(run, tracker, tune.grpo(run, tracker.follow_training), None)
 
 
-def choose_examples(run: Run) -> tuple[list[Trace], int]:
+def choose_examples(run: Run) -> Chosen:
     """The examples, and the count that sets the training steps.
 
     Every method gets the same correct responses and steps. One that can use capped responses also gets those between.
