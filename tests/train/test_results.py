@@ -100,6 +100,12 @@ def test_an_arm_is_paired_with_the_control_that_is_most_like_it():
     assert pairs("random 0.5") == [[arm, "random 0.5"] for arm in ("random 0.3", "tts 0.3", "shortest", "unpruned")]
 
 
+def test_an_arm_at_rate_zero_can_be_the_reference_of_its_own_method():
+    cut, thinned = replace(trained(rounds=2), rate=0), replace(TUNED, rate=0.35)
+    [row] = grids(cut, thinned, against=["tts 0"]).details[1].rows
+    assert row[:2] == ["tts 0.35", "tts (rounds=2)"]
+
+
 def test_a_shorter_evaluation_is_paired_on_the_problems_that_it_shares():
     base = replace(BASE, problems=list("abcd"), tokens=[10, 20, 30, 40])
     part = replace(TUNED, test_set="part", problems=list("dbx"), correct=[1, 0, 1], tokens=[10, 5, 999])

@@ -51,8 +51,12 @@ class Table:
     against: list[str]  # methods or labels, besides base, that its arms are compared with
 
     def named(self, name: str) -> list[Arm]:
-        """The arms of a method, or the one with this label."""
-        return [arm for arm in self.arms if arm.method == name] or [arm for arm in self.arms if arm.label == name]
+        """The arms of a method, the one with this label, or those of a method at a rate, such as `tts_core 0`."""
+        return (
+            [arm for arm in self.arms if arm.method == name]
+            or [arm for arm in self.arms if arm.label == name]
+            or [arm for arm in self.arms if f"{arm.method} {arm.rate:g}" == name]
+        )
 
     def reference(self, arm: Arm, benchmark: str, name: str) -> tuple[str, Cell] | None:
         """The label and cell that `arm` is paired with. Of a method's arms, that is the one most like it."""
