@@ -11,7 +11,7 @@ from tests.runs import run_here, stages
 from tests.tiny import tiny_model
 from train.models.int8 import quantize
 from train.results.records import load_records
-from train.runtime.store import read_jsonl
+from train.runtime.store import read_json, read_jsonl
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the int8 kernels are oneDNN's for x86")
 
@@ -57,6 +57,7 @@ def test_a_quantised_run_says_so_and_its_adapter_works_on_the_plain_weights(fini
         sorted(str(record.conditions.get("model.quantize")) for record in load_records(out))
         == ["None"] * 2 + ["int8"] * 2
     )
+    assert len({read_json(folder / "training.json")["parameters"] for folder in (plain, adapter.parent)}) == 1
     losses = [read_jsonl(folder / "log.jsonl")[0]["loss"] for folder in (plain, adapter.parent)]
     assert losses[1] == pytest.approx(losses[0], abs=0.1)
     ids = torch.tensor([read_jsonl(stages(out, "dataset")[0] / "rows.jsonl")[0]["input_ids"]])

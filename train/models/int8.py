@@ -31,6 +31,16 @@ def quantize(network: Any, trainable: bool = False) -> None:
             module.forward = partial(_linear, module, *matrices)  # type: ignore[method-assign]
 
 
+def count_quantized(network: Any) -> int:
+    """The weights that `quantize` took out of the network's parameters."""
+    layers = (module for module in network.modules() if type(module) is torch.nn.Linear)
+    return sum(layer.in_features * layer.out_features for layer in layers if _is_quantized(layer))
+
+
+def _is_quantized(layer: torch.nn.Linear) -> bool:
+    return getattr(layer.forward, "func", None) is _linear
+
+
 class Int8Matrix:
     """Calling it multiplies rows by the transpose of `weight`, as a linear layer does."""
 

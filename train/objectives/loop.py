@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, TrainerCallback
 
+from train.models.int8 import count_quantized
 from train.objectives.lora import check_adapter
 from train.runtime.shards import progress
 from train.runtime.store import write_json, write_jsonl
@@ -53,14 +54,14 @@ def train_and_save(job: Job, trainer: Any) -> None:
 
 def _facts(job: Job, trainer: Any, resumed_from: Path | None) -> dict[str, Any]:
     """What really ran, read from the objects and not from the settings."""
-    parameters = list(trainer.model.parameters())
+    parameters, quantized = list(trainer.model.parameters()), count_quantized(trainer.model)
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     return {
         "engine": type(trainer.model_wrapped).__name__,
         "zero_stage": int(trainer.deepspeed.zero_optimization_stage()) if trainer.is_deepspeed_enabled else None,
         "processes": job.world_size,
-        "parameters": sum(getattr(weight, "ds_numel", weight.numel()) for weight in parameters),
-        "parameters_on_rank_0": sum(getattr(weight, "ds_tensor", weight).numel() for weight in parameters),
+        "parameters": quantized + sum(getattr(weight, "ds_numel", weight.numel()) for weight in parameters),
+        "parameters_on_rank_0": quantized + sum(getattr(weight, "ds_tensor", weight).numel() for weight in parameters),
         "steps": trainer.state.global_step,
         "resumed_from": resumed_from and resumed_from.name,
         "first_loss": losses[0],
