@@ -4,6 +4,7 @@ A CPU's attention kernels are made for many queries, and with one they take as l
 Both products of attention are weighted sums of table rows, which `embedding_bag` does nearly twice as fast.
 """
 
+import math
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -108,7 +109,7 @@ class PagedBatch:
         scores = self._sum_rows(keys, query.to(keys.dtype).index_select(0, self._visitor)).add_(self._mask)
         visitor = self._visitor[:, None].expand(-1, query.shape[1])
         highest = torch.full(query.shape[:2], -torch.inf).scatter_reduce_(0, visitor, scores.amax(dim=2), "amax")
-        weights = scores.sub_(highest[self._visitor, :, None]).exp_()
+        weights = scores.sub_(highest[self._visitor, :, None]).mul_(math.log2(math.e)).exp2_()  # exp_ is slower
         total = torch.zeros_like(highest).index_add_(0, self._visitor, weights.sum(dim=2))
         sums = self._sum_rows(values, weights.div_(total[self._visitor, :, None]).to(keys.dtype))
         return torch.zeros(query.shape).index_add_(0, self._visitor, sums).to(query.dtype)

@@ -4,7 +4,9 @@ Weights have a scale for each output and activations one for each token. A few c
 would use up the range, so both sides are first rotated by Hadamard blocks, which spreads them and needs no calibration.
 """
 
+import ctypes
 import math
+import platform
 from functools import cache, partial
 from typing import Any
 
@@ -29,6 +31,8 @@ def quantize(network: Any, trainable: bool = False) -> None:
             # Empty and not absent: PEFT asks it for its device.
             module.weight = torch.nn.Parameter(weight.new_empty(0), requires_grad=False)
             module.forward = partial(_linear, module, *matrices)  # type: ignore[method-assign]
+    if platform.libc_ver()[0] == "glibc":  # it would keep the gaps between the matrices, nearly as large as they are
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def count_quantized(network: Any) -> int:
@@ -98,10 +102,12 @@ def _quantized(rows: torch.Tensor, largest: int = 127) -> tuple[torch.Tensor, to
     """Rotated rows as unsigned bytes around `_ZERO`, and the scale of each."""
     rotation = _hadamard(math.gcd(rows.shape[1], _BLOCK))
     rows = rows.to(torch.float32, memory_format=torch.contiguous_format)
-    rotated = (rows.reshape(-1, len(rotation)) @ rotation).view(rows.shape)
+    # By oneDNN, because `@` goes to MKL, which is half as fast on AMD processors.
+    rotated = torch.ops.mkldnn._linear_pointwise(rows.reshape(-1, len(rotation)), rotation, None, "none", [], "")
+    rotated = rotated.view(rows.shape)
     extremes = torch.maximum(rotated.amax(dim=1, keepdim=True), -rotated.amin(dim=1, keepdim=True))
     scales = extremes.clamp_(min=1e-30) / largest
-    return rotated.div_(scales).add_(_ZERO + 0.5).to(torch.uint8), scales
+    return rotated.div_(scales).add_(_ZERO + 0.5).int().to(torch.uint8), scales  # twice as fast as in one cast
 
 
 @cache
