@@ -59,19 +59,18 @@ def removal_order(
     number that only it provides, or that it was the first to work out.
     """
     kept, order = list(range(-1, len(steps))), list[int]()
-    ungrounded = count_ungrounded(question, steps)
+    ungrounded, workings = count_ungrounded(question, steps), _workings(question, steps)
     while True:
         costs = {
             step: (jumps[before, after] - jumps.get((before, step), 0) - jumps.get((step, after), 0)) / tokens[step]
             for before, step, after in zip(kept, kept[1:], kept[2:], strict=False)
-            if (before, after) in jumps
+            if (before, after) in jumps and step not in workings
         }
         for step in sorted(costs, key=costs.__getitem__):
             if (left := count_ungrounded(question, [steps[i] for i in kept[1:] if i != step])) <= ungrounded:
                 break
         else:
-            workings = _workings(question, steps)
-            return [step for step in order if step not in workings]
+            return order
         kept.remove(step)
         order.append(step)
         ungrounded = left

@@ -94,6 +94,11 @@ def test_thinning_keeps_a_working_whose_result_the_next_step_repeats(working):
     assert removal_order(QUESTION, steps, [2, 9, 6, 6], {(-1, 1): 1.0, (0, 2): 0.0, (-1, 2): 0.0}) == [0]
 
 
+def test_a_working_that_must_stay_does_not_use_up_its_neighbours_skip():
+    steps = ["Okay.", " Adding, 15 and 9 is 24.", " Hmm.", " So 15 + 9 = 24.", " The answer is 19."]
+    assert removal_order(QUESTION, steps, [2, 9, 2, 6, 6], {(0, 2): 0.0, (1, 3): 1.0}) == [2]
+
+
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_a_pruned_core_is_a_correct_response_in_the_models_own_format(template):
     scorer = Scorer(tiny_model(), tiny_tokenizer(template))
