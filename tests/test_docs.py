@@ -83,7 +83,8 @@ def test_the_published_table_is_what_its_records_give(tmp_path):
     out = shutil.copytree(ROOT / "docs" / "thinking", tmp_path / "thinking")
     write_report(out)
     assert results_of(out) == list(csv.DictReader((ROOT / "docs" / "thinking" / "results.csv").open()))
-    rows = [line.split(" | ") for line in (out / "results.md").read_text().splitlines() if line.count(" | ") == 7][2:]
-    assert len(rows) == 5
+    rows = [line.split(" | ") for line in (out / "results.md").read_text().splitlines() if line.count(" | ") == 7]
+    rows = [row for row in rows if row[0] not in ("| method", "| ---")]
+    assert len(rows) == len(list((out / "results").glob("*.json")))
     for method, _, _, *figures in rows:
         assert " | ".join([f"| `{method[2:].partition(' (')[0]}`", *figures]) in PAGES["results"].read_text()
