@@ -9,6 +9,7 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 from tests.tiny import FAMILIES, VOCAB, tiny_model
 from train.decoding import paged_batch, transformers_engine
 from train.decoding.dialogue import Reply, converse
+from train.decoding.repetition import repetition
 from train.decoding.request import Request
 from train.decoding.sampling import next_tokens
 from train.decoding.transformers_engine import generate
@@ -79,6 +80,34 @@ def test_rows_that_make_way_for_lack_of_memory_end_as_if_they_had_not(model, mon
     assert tight == by_key(generate(model, long_requests(), **options))
     assert sum(sizes) == 9 * 60
     assert sizes[59] < sizes[0]  # no row could finish before its 60th token
+
+
+@pytest.mark.parametrize("temperature", [0, 0.02, 0.05])
+@pytest.mark.parametrize("capacity", [None, 200])
+def test_guessing_that_a_row_repeats_itself_saves_passes_and_changes_no_token(temperature, capacity, monkeypatch):
+    monkeypatch.setattr(paged_batch, "_PAGE", 8)
+    monkeypatch.setattr(transformers_engine, "_HEADROOM", 2)
+    model, passes, outputs = tiny_model(), [], []
+    with torch.no_grad():  # a few likely tokens, so that the text has repeats and breaks from them
+        model.lm_head.weight[45:] *= 0.01
+    model.register_forward_pre_hook(lambda *_: passes[-1].append(1))
+    for few_rows in (0, 8):
+        monkeypatch.setattr(transformers_engine, "_FEW_ROWS", few_rows)
+        passes.append([])
+        counts, options = [], {"temperature": temperature, "capacity": capacity}
+        rows = generate(model, long_requests(), stop_ids=[], batch_size=2, count_tokens=counts.append, **options)
+        outputs.append(by_key(rows))
+        assert sum(counts) == 9 * 60
+    assert outputs[0] == outputs[1]
+    assert len(passes[1]) < len(passes[0])
+
+
+@pytest.mark.parametrize(
+    ("tokens", "guess"),
+    [([1, 2, 3], []), ([1, 2, 3, 4, 5, 1, 2], [3, 4]), ([0xD800, 200_000, 3, 4] * 3, [0xD800, 200_000, 3, 4])],
+)
+def test_the_guess_is_what_followed_the_same_ending(tokens, guess):
+    assert repetition(tokens) == guess
 
 
 def test_running_out_of_memory_halves_the_batch_and_loses_nothing():

@@ -7,6 +7,7 @@ Both products of attention are weighted sums of table rows, which `embedding_bag
 import math
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -46,16 +47,21 @@ class PagedBatch:
     def fits(self, lengths: Sequence[int]) -> bool:
         return sum(-(-length // _PAGE) - self._shared for length in lengths) + len(self._prefix[1]) <= self._pages
 
-    def next_logits(self, rows: Mapping[Hashable, list[int]]) -> torch.Tensor:
-        """The logits after each row's tokens. Only those tokens run that differ from the row's last."""
+    def next_logits(self, rows: Mapping[Hashable, list[int]], guesses: Sequence[list[int]] = ()) -> torch.Tensor:
+        """The logits after each row's tokens, and then after each token of its guess at what follows.
+
+        Only those tokens run that differ from the row's last.
+        """
         for key in self._rows.keys() - rows.keys():
             self._free += set(self._rows.pop(key)[1]) - set(self._prefix[1])
         kept = {key: self._rewind(key, tokens) for key, tokens in rows.items()}
         queries = []
-        for key, tokens in rows.items():
-            pages = self._rows[key][1]
+        for key, guess in zip_longest(rows, guesses, fillvalue=list[int]()):
+            tokens, pages = self._rows[key]
+            last = len(tokens) - 1
+            tokens += guess
             pages += [self._free.pop() for _ in range(-(-len(tokens) // _PAGE) - len(pages))]
-            queries += [(tokens[at], at, pages, at == len(tokens) - 1) for at in range(kept[key], len(tokens))]
+            queries += [(tokens[at], at, pages, at >= last) for at in range(kept[key], len(tokens))]
         passes = (queries[first : first + _PASS_TOKENS] for first in range(0, len(queries), _PASS_TOKENS))
         return torch.cat([self._run(*zip(*part, strict=True)) for part in passes])
 

@@ -6,6 +6,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import psutil
@@ -13,10 +14,12 @@ import torch
 
 from train.decoding import paged_batch
 from train.decoding.padded_batch import PaddedBatch
+from train.decoding.repetition import LONGEST_GUESS, repetition
 from train.decoding.request import Completion, Follow, Request
 from train.decoding.sampling import next_tokens
 
 _HEADROOM = 256  # tokens that every row must be able to grow by, for another to enter
+_FEW_ROWS = 8  # up to here a CPU's step mostly waits for the weights, so guessed tokens cost little
 _CACHE_SHARE = 0.6  # of the free memory; the rest is for activations and logits
 
 
@@ -58,6 +61,11 @@ def generate(
     paged, attention = paged_batch.suits(model), model.config._attn_implementation
     rows: list[_Row] = []
     batch: Any = None
+
+    def choose(logits: torch.Tensor, rows: list[_Row]) -> list[int]:
+        count_tokens(len(rows))
+        return _choose(logits.float(), rows, temperature, top_p, top_k, presence_penalty)
+
     try:
         if paged:
             model.set_attn_implementation(paged_batch.ATTENTION)
@@ -66,16 +74,16 @@ def generate(
                 batch = batch or (paged_batch.PagedBatch if paged else PaddedBatch)(model, capacity, prefix)
                 # Joining copies a padded cache, so wait until a quarter of the batch is free.
                 _admit(batch, rows, waiting, batch_size if paged or len(rows) <= batch_size * 3 // 4 else 0)
-                logits = batch.next_logits({row.request.key: row.request.prompt_ids + row.ids for row in rows})
+                texts = {row.request.key: row.request.prompt_ids + row.ids for row in rows}
+                guesses = _guesses(batch, rows) if paged else []
+                logits = batch.next_logits(texts, guesses) if guesses else batch.next_logits(texts)
             except torch.OutOfMemoryError:
                 if len(rows) < 2:
                     raise
                 capacity, batch = len(rows) * max(row.length() for row in rows) * 3 // 4, None
                 warnings.warn(f"out of memory with {len(rows)} rows; going on with fewer", stacklevel=1)
                 continue
-            tokens = _choose(logits.float(), rows, temperature, top_p, top_k, presence_penalty)
-            count_tokens(len(rows))
-            rows, finished = _advance(rows, tokens, stop_ids, follow)
+            rows, finished = _advance(rows, guesses or [[] for _ in rows], logits, choose, stop_ids, follow)
             yield from finished
     finally:
         if paged:
@@ -110,21 +118,42 @@ def _choose(
     return tokens
 
 
+def _guesses(batch: paged_batch.PagedBatch, rows: list[_Row]) -> list[list[int]]:
+    """What each row may write next, if it repeats itself. The last responses of a run are often such loops."""
+    if len(rows) > _FEW_ROWS or not batch.fits([row.length(LONGEST_GUESS) for row in rows]):
+        return []
+    return [repetition(row.request.prompt_ids + row.ids)[: row.request.max_tokens - len(row.ids) - 1] for row in rows]
+
+
 def _advance(
-    rows: list[_Row], tokens: list[int], stop_ids: Collection[int], follow: Follow
+    rows: list[_Row],
+    guesses: list[list[int]],
+    logits: torch.Tensor,
+    choose: Callable[[torch.Tensor, list[_Row]], list[int]],
+    stop_ids: Collection[int],
+    follow: Follow,
 ) -> tuple[list[_Row], list[Completion]]:
-    going, finished = [], []
-    for row, token in zip(rows, tokens, strict=True):
-        request, stopped = row.request, token in stop_ids
-        if not stopped:
-            row.ids.append(token)
-        if not (stopped or token in request.pause or len(row.ids) == request.max_tokens):
-            going.append(row)
-        elif following := follow(completion := Completion(request.key, row.ids, stopped, row.logps[: len(row.ids)])):
-            going.append(_Row(following))
-        else:
-            finished.append(completion)
-    return going, finished
+    """Each row takes a token, and another whenever that was the guessed one. So guesses never change a sample."""
+    going, finished = {row.request.key: row for row in rows}, []
+    places = accumulate((1 + len(guess) for guess in guesses), initial=0)
+    turn = list(zip(rows, guesses, places, strict=False))
+    while turn:
+        tokens, guessed = choose(logits[[place for *_, place in turn]], [row for row, *_ in turn]), []
+        for (row, guess, place), token in zip(turn, tokens, strict=True):
+            request, stopped = row.request, token in stop_ids
+            if not stopped:
+                row.ids.append(token)
+            if not (stopped or token in request.pause or len(row.ids) == request.max_tokens):
+                guessed += [(row, guess[1:], place + 1)] if guess[:1] == [token] else []
+                continue
+            completion = Completion(request.key, row.ids, stopped, row.logps[: len(row.ids)])
+            if following := follow(completion):
+                going[request.key] = _Row(following)
+            else:
+                del going[request.key]
+                finished.append(completion)
+        turn = guessed
+    return list(going.values()), finished
 
 
 def _capacity(model: Any, batch_size: int) -> int:
