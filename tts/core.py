@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from tts.links import count_ungrounded, given_by, read_terms
-from tts.mentions import states_answer
+from tts.mentions import numbers_in, states_answer
 from tts.pruning import remove_steps, within_share
 
 DEFAULT_FINAL = "The answer is $\\boxed{ANSWER}$."
+_CONCLUDING_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -23,18 +25,36 @@ class Core:
     closing: str  # the text between the reasoning and a final part
     ending: str  # and after it
     final: str  # the response's own, from its closing tag on; "" if it was cut off
+    conclusion: str = ""  # the steps right after the cut that say the answer again
 
 
-def prune_core(core: Core, rate: float = 0.0, final: str | None = DEFAULT_FINAL) -> str:
+def prune_core(core: Core, rate: float = 0.0, final: str | None = DEFAULT_FINAL, conclude: bool = True) -> str:
     """The response cut where its answer settles, less up to the share `rate` of the reasoning tokens that remain.
 
     `final` is its new final part, with ANSWER standing for the answer. None keeps its own, if it has one.
+    With `conclude` the thinking ends with its conclusion and a blank line, where the model would begin to check.
+    Without, it often ends at a bare calculation, which teaches a model to stop after any calculation.
     """
     removed = within_share(core.removal_order, core.tokens, rate)
-    reasoning = remove_steps(core.head, core.steps, "", removed).rstrip() if core.steps else core.head
+    steps = [*core.steps, core.conclusion] if conclude and core.conclusion else core.steps
+    reasoning = remove_steps(core.head, steps, "", removed).rstrip() if steps else core.head
     if final is None and core.final:
-        return reasoning + ("" if core.final[0].isspace() else "\n") + core.final
-    return reasoning + core.closing + (final or DEFAULT_FINAL).replace("ANSWER", core.answer) + core.ending
+        rest = ("" if core.final[0].isspace() else "\n") + core.final
+    else:
+        rest = core.closing + (final or DEFAULT_FINAL).replace("ANSWER", core.answer) + core.ending
+    if conclude and steps and rest.startswith("\n"):
+        rest = "\n\n" + rest.lstrip("\n")
+    return reasoning + rest
+
+
+def conclusion_in(following: Sequence[str], answer: str) -> str:
+    """The steps right after the cut that state the answer, up to one that holds no other number."""
+    conclusion = ""
+    for step in takewhile(lambda step: states_answer(step, answer), following[:_CONCLUDING_STEPS]):
+        conclusion += step
+        if numbers_in(step) <= numbers_in(answer):
+            break
+    return conclusion
 
 
 def possible_cuts(question: str, steps: Sequence[str], answer: str) -> list[int]:

@@ -23,3 +23,11 @@ def states_answer(text: str, answer: str) -> bool:
     if answer.isalpha():
         return re.search(rf"\b{answer}\b", text) is not None
     return _LAYOUT.sub("", answer) in _LAYOUT.sub("", text)
+
+
+def spellings(text: str, answer: str) -> list[str]:
+    """The answer, and the other ways in which `text` writes that number, such as 54.00 or 54\\%."""
+    value = numbers_in(answer) if _NUMERALS.fullmatch(answer) and answer[0].isdigit() else None
+    equal = (number for number in find_numbers(text) if {numeral_value(number[0])} == value)
+    written = (number[0] + "\\%" * text.startswith("%", number.end()) for number in equal)
+    return list(dict.fromkeys([answer, *written]))

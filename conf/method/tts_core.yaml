@@ -10,3 +10,4 @@ measure:
     longest_skip: 2  # steps removed in a row; 0 measures the cut alone, for rate=0
 options:
   final: 'The answer is $\boxed{ANSWER}$.'  # null keeps the response's own final part
+  conclude: true  # end with the sentence that says what was found, and a blank line; false ends at the cut itself

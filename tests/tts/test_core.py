@@ -7,8 +7,9 @@ import torch
 
 from tests.tiny import QUESTION, REASONING, TEMPLATES, native_response, tiny_model, tiny_tokenizer
 from tts import Core, Scorer, find_core, is_correct, prune_core, split_steps
-from tts.core import possible_cuts, removal_order
+from tts.core import conclusion_in, possible_cuts, removal_order
 from tts.links import count_ungrounded
+from tts.mentions import spellings
 from tts.pruning import within_share
 from tts.scoring.core import _Reading
 from tts.scoring.reference import token_logps
@@ -28,6 +29,56 @@ def test_the_cut_is_at_the_first_step_that_states_the_answer_and_is_confident(fa
         core = find_core(scorer, QUESTION, response, confidence=confidence, longest_skip=0)
         expected = next((count for count, p in exits.items() if p > confidence), None)
         assert (core.settled, len(core.steps)) == (expected is not None, expected or 6)
+
+
+@pytest.mark.parametrize("family", ["llama", "nemotron_h"])
+def test_the_early_exit_may_spell_the_answer_as_the_step_does(family):
+    scorer = Scorer(tiny_model(family), tiny_tokenizer())
+    response = native_response("smollm2", "So 24 - 5 = 19. That is all.\n")
+    ids = scorer.chat.encode(scorer.chat.prompt(QUESTION)) + tokenize_response(scorer.chat, response).step_ids[0]
+    probes = map(scorer.probe_ids, ["19.00", "19"])
+    given, written = (math.exp(token_logps(scorer.model, ids + cue, target).sum()) for cue, target in probes)
+    assert given < written / 2
+    for share, settled in ((0.999, True), (1.001, False)):
+        core = find_core(scorer, QUESTION, response, "19.00", confidence=share * (given + written), longest_skip=0)
+        assert core.settled == settled
+
+
+@pytest.mark.parametrize(
+    ("step", "answer", "expected"),
+    [
+        ("So $60.00 - $6.00 = $54.00.", "54", ["54", "54.00"]),
+        ("Half of 60% is 30%, and 30 it is.", "30", ["30", "30\\%"]),
+        ("That gives 10,200.", "10200", ["10200", "10,200"]),
+        ("So 3.0 - 6 = -3.", "-3", ["-3"]),
+        ("It is 1/2, or 2 of 4.", "\\frac{1}{2}", ["\\frac{1}{2}"]),
+    ],
+)
+def test_only_the_same_number_is_another_spelling(step, answer, expected):
+    assert spellings(step, answer) == expected
+
+
+@pytest.mark.parametrize(
+    ("following", "count"),
+    [
+        ([" So he bakes 2 loaves.", " Wait, is flour left after 2 loaves?"], 1),
+        ([" Because 2 times 200 is 400.", " So he bakes 2.", " Yes, 2."], 2),
+        ([" Let me check.", " So he bakes 2."], 0),
+        ([" 2 * 200 = 400.", " 400 / 2 = 200.", " 1 + 1 = 2."], 2),
+        ([], 0),
+    ],
+)
+def test_the_conclusion_stops_before_the_checks(following, count):
+    assert conclusion_in(following, "2") == "".join(following[:count])
+
+
+@pytest.mark.parametrize("final", ["\\boxed{ANSWER}", None])
+def test_the_thinking_ends_with_its_conclusion_and_a_blank_line_at_any_rate(final):
+    scorer = Scorer(tiny_model(), tiny_tokenizer("qwen3"))
+    response = "<think>\nOkay. 24 - 5 = 19. So 19 are left. Wait, let me check.\n</think>\n\n\\boxed{19}"
+    core = find_core(scorer, QUESTION, response, confidence=0)
+    assert prune_core(core, 0.9, final) == "<think>\n24 - 5 = 19. So 19 are left.\n\n</think>\n\n\\boxed{19}"
+    assert prune_core(core, 0, final, conclude=False) == "<think>\nOkay. 24 - 5 = 19.\n</think>\n\n\\boxed{19}"
 
 
 def test_nothing_after_the_cut_is_run():
@@ -78,7 +129,7 @@ def test_jump_costs_equal_plain_passes(family, exits):
     expected = {(i, j): (logps(j - 1, j) - logps(i, j)).clamp(min=0).sum().item() for i, j in spans}
     reading = _Reading(scorer, prompt, steps)
     for count in exits:
-        reading.early_exit(count, "19")
+        reading.early_exit(count, ["19"])
     assert reading.jump_costs(5, 2) == pytest.approx(expected, abs=1e-3)
 
 
@@ -122,7 +173,7 @@ def test_a_response_that_hit_the_cap_is_closed_where_it_had_settled(template):
     scorer = Scorer(tiny_model(), tiny_tokenizer(template))
     opening = "<think>\n" * (template == "qwen3")
     core = find_core(scorer, QUESTION, opening + "So 24 - 5 = 19. Wait, is 2", "19", confidence=0)
-    assert prune_core(core, final=None) == opening + "So 24 - 5 = 19.\n</think>\n\nThe answer is $\\boxed{19}$."
+    assert prune_core(core, final=None) == opening + "So 24 - 5 = 19.\n\n</think>\n\nThe answer is $\\boxed{19}$."
     assert not find_core(scorer, QUESTION, opening + "Hmm. So it is 19", "19", confidence=0).settled  # or 190
 
 

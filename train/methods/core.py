@@ -15,6 +15,7 @@ class _Measuring(Section):
 
 class _Writing(Section):
     final: str | None = Field(pattern="ANSWER")
+    conclude: bool = Field(strict=True)
 
 
 def check(settings: Settings) -> None:
@@ -31,4 +32,4 @@ def tts_core(example: Example, context: Context) -> Rewrite:
         return Rewrite(example.response, dropped="unsettled_at_the_cap")
     # A problem that needed all its thinking stays: a model that saw only short ones stops too early on long ones.
     note = None if core.settled else "the answer never settled, so not cut"
-    return Rewrite(prune_core(core, context.rate, method.options["final"]), note=note)
+    return Rewrite(prune_core(core, context.rate, **method.options), note=note)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 
-from tts.core import Core, possible_cuts, removal_order
+from tts.core import Core, conclusion_in, possible_cuts, removal_order
 from tts.errors import UnscorableTrace
+from tts.mentions import spellings
 from tts.responses import final_answer
 from tts.scoring.prefix_tree import ROOT
 from tts.scoring.runner import Read
@@ -43,15 +44,15 @@ def find_core(
         raise UnscorableTrace("too_long", f"it has {length:,} tokens in {whole:,} steps")
     reading = _Reading(scorer, prompt, split.step_ids, with_logps=longest_skip > 0)
     candidates = possible_cuts(question, split.steps[:whole], answer)
-    cut = next((count for count in candidates if reading.early_exit(count, answer) > confidence), None)
+    exits = (reading.early_exit(count, spellings(split.steps[count - 1], answer)) for count in candidates)
+    cut = next((count for count, chance in zip(candidates, exits, strict=True) if chance > confidence), None)
     steps, tokens = split.steps[:cut], [len(step) for step in split.step_ids[:cut]]
     jumps = reading.jump_costs(len(steps), longest_skip) if longest_skip else {}
     markers = parts.markers if parts.tagged else chat.own_markers if chat.opens_thinking else None
     closing, ending = (markers.closing, markers.ending) if markers else ("\n", "")
     order = removal_order(question, steps, tokens, jumps)
-    return Core(
-        split.head, steps, tokens, cut is not None, order, answer, closing, ending, "" if cut_off else split.final
-    )
+    final, conclusion = "" if cut_off else split.final, conclusion_in(split.steps[len(steps) : whole], answer)
+    return Core(split.head, steps, tokens, cut is not None, order, answer, closing, ending, final, conclusion)
 
 
 class _Reading:
@@ -64,12 +65,14 @@ class _Reading:
         self._nodes = self._runner.tree.path(ROOT, prompt)[1:]
         self._logps: dict[int, float] = {}  # by position
 
-    def early_exit(self, count: int, answer: str) -> float:
-        """The probability of the answer after so many steps, which must be more than in the last call."""
-        cue, target = self._scorer.probe(answer)
-        trunk = self._extend(count)
-        nodes = self._runner.tree.path(self._nodes[-1], cue + [tokens[0] for tokens in target[:-1]])
-        return math.exp(sum(self._run(trunk, list(zip(nodes[-len(target) :], target, strict=True)))))
+    def early_exit(self, count: int, answers: Sequence[str]) -> float:
+        """The probability of any of the answers after so many steps, which must be more than in the last call."""
+        trunk, targets = self._extend(count), list[list[Read]]()
+        for cue, target in map(self._scorer.probe, answers):
+            nodes = self._runner.tree.path(self._nodes[-1], cue + [tokens[0] for tokens in target[:-1]])
+            targets.append(list(zip(nodes[-len(target) :], target, strict=True)))
+        logps = iter(self._run(trunk, [read for reads in targets for read in reads]))
+        return sum(math.exp(sum(islice(logps, len(reads)))) for reads in targets)
 
     def jump_costs(self, count: int, longest_skip: int) -> dict[tuple[int, int], float]:
         """For each earlier step i and later step j, the nats that j's tokens lose when it follows i directly.
