@@ -1,5 +1,6 @@
 import json
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -104,8 +105,19 @@ def test_stops_pauses_following_requests_and_logps_are_the_transformers_engines(
     assert {(True, True), (False, True), (False, False)} <= {(d.finished, len(d.ids) < 6) for d in ours}
 
 
+def test_a_begun_response_goes_on_up_to_the_same_cap(policy_for):
+    policy, request, notes = policy_for(), Request("a", [20, 21], 9, 0), []
+    [whole] = generate(policy, [request])
+    begun = [replace(request, begun=tuple(whole.ids[:4]))]
+    sampling, note = policy.settings.model.sampling, lambda _, ids: notes.append(ids)
+    assert list(vllm_engine.generate(policy, begun, sampling, 12, lambda _: None, lambda _: None, note)) == [whole]
+    assert notes == [whole.ids[:count] for count in range(5, 9)]
+
+
 def test_a_response_that_vllm_gives_up_does_not_pass_for_capped(policy_for, monkeypatch):
-    given_up = SimpleNamespace(finished=True, outputs=[SimpleNamespace(token_ids=[5], finish_reason="error")])
+    given_up = SimpleNamespace(
+        request_id="0", finished=True, outputs=[SimpleNamespace(token_ids=[5], logprobs=None, finish_reason="error")]
+    )
     monkeypatch.setattr(FakeLLM, "step", lambda _: [given_up])
     with pytest.raises(RunError, match="gave up"):
         generate(policy_for())

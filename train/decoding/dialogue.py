@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from train.decoding.journal import Journal
 from train.decoding.request import Completion, Follow, Request
 from train.errors import RunError
 from tts import ChatFormat
@@ -52,7 +53,9 @@ Dialogue = Generator[Request, Completion, Reply]
 Engine = Callable[[list[Request], Follow], Iterator[Completion]]
 
 
-def converse(engine: Engine, dialogues: Mapping[str, Dialogue]) -> Iterator[tuple[str, Reply]]:
+def converse(
+    engine: Engine, dialogues: Mapping[str, Dialogue], journal: Journal | None = None
+) -> Iterator[tuple[str, Reply]]:
     """Yield each dialogue's key and reply as it ends."""
     replies: dict[str, Reply] = {}
     turns = dict.fromkeys(dialogues, 0)
@@ -68,7 +71,10 @@ def converse(engine: Engine, dialogues: Mapping[str, Dialogue]) -> Iterator[tupl
             return None
         turns[done.key] += 1
         written = len(request.prompt_ids) - len(first[done.key].prompt_ids)
-        return replace(request, key=done.key, seed=request.seed + turns[done.key], written=written)
+        request = replace(request, key=done.key, seed=request.seed + turns[done.key], written=written)
+        if journal:
+            journal.note(done.key, done.ids[:-1], least=1)  # so that the dialogue takes the same turn again
+        return journal.resume(request) if journal else request
 
-    for done in engine(list(first.values()), follow):
+    for done in engine([journal.resume(request) if journal else request for request in first.values()], follow):
         yield done.key, replies.pop(done.key)

@@ -1,6 +1,6 @@
 """What both engines take and give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 
@@ -13,6 +13,7 @@ class Request:
     pause: frozenset[int] = frozenset()  # further tokens to stop after
     greedy: bool = False  # whatever the sampling settings; the completion then has `logps`
     written: int = 0  # how many of the prompt's last tokens are the response so far
+    begun: tuple[int, ...] = ()  # the start of its completion, from a run that was interrupted
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,5 @@ class Completion:
 
 # Given each completion, the request that takes its place, or None if it is the last under its key.
 Follow = Callable[[Completion], Request | None]
+# Told a request's key and all of its tokens so far, after each one that does not end it.
+Note = Callable[[str, Sequence[int]], object]

@@ -15,7 +15,7 @@ import torch
 from train.decoding import paged_batch
 from train.decoding.padded_batch import PaddedBatch
 from train.decoding.repetition import LONGEST_GUESS, repetition
-from train.decoding.request import Completion, Follow, Request
+from train.decoding.request import Completion, Follow, Note, Request
 from train.decoding.sampling import next_tokens
 
 _HEADROOM = 256  # tokens that every row must be able to grow by, for another to enter
@@ -26,11 +26,12 @@ _CACHE_SHARE = 0.6  # of the free memory; the rest is for activations and logits
 @dataclass(eq=False)
 class _Row:
     request: Request
-    ids: list[int] = field(default_factory=list)
     logps: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.rng = random.Random(self.request.seed)
+        self.rng, self.ids = random.Random(self.request.seed), list(self.request.begun)
+        for _ in self.ids:
+            self.rng.random()
 
     def length(self, more: int = 0) -> int:
         return len(self.request.prompt_ids) + min(len(self.ids) + more, self.request.max_tokens)
@@ -49,6 +50,7 @@ def generate(
     presence_penalty: float = 0.0,
     follow: Follow = lambda _: None,
     count_tokens: Callable[[int], object] = lambda _: None,
+    note: Note = lambda *_: None,
     capacity: int | None = None,
 ) -> Iterator[Completion]:
     """Yield the last completion of each key. `capacity` is the tokens that the cache may hold; None asks the device.
@@ -83,7 +85,7 @@ def generate(
                 capacity, batch = len(rows) * max(row.length() for row in rows) * 3 // 4, None
                 warnings.warn(f"out of memory with {len(rows)} rows; going on with fewer", stacklevel=1)
                 continue
-            rows, finished = _advance(rows, guesses or [[] for _ in rows], logits, choose, stop_ids, follow)
+            rows, finished = _advance(rows, guesses or [[] for _ in rows], logits, choose, stop_ids, follow, note)
             yield from finished
     finally:
         if paged:
@@ -132,6 +134,7 @@ def _advance(
     choose: Callable[[torch.Tensor, list[_Row]], list[int]],
     stop_ids: Collection[int],
     follow: Follow,
+    note: Note,
 ) -> tuple[list[_Row], list[Completion]]:
     """Each row takes a token, and another whenever that was the guessed one. So guesses never change a sample."""
     going, finished = {row.request.key: row for row in rows}, []
@@ -144,6 +147,7 @@ def _advance(
             if not stopped:
                 row.ids.append(token)
             if not (stopped or token in request.pause or len(row.ids) == request.max_tokens):
+                note(request.key, row.ids)
                 guessed += [(row, guess[1:], place + 1)] if guess[:1] == [token] else []
                 continue
             completion = Completion(request.key, row.ids, stopped, row.logps[: len(row.ids)])

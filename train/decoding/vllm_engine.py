@@ -10,7 +10,7 @@ from typing import Any
 
 from safetensors.torch import load_file, save_file
 
-from train.decoding.request import Completion, Follow, Request
+from train.decoding.request import Completion, Follow, Note, Request
 from train.errors import RunError
 from train.models.policy import Policy
 from train.settings import Sampling
@@ -26,6 +26,7 @@ def generate(
     cap: int,
     follow: Follow,
     count_tokens: Callable[[int], object],
+    note: Note = lambda *_: None,
 ) -> Iterator[Completion]:
     """Yield the last completion of each key, none of which is more than `cap` tokens past its first prompt."""
     longest = min(max(len(request.prompt_ids) for request in requests) + cap, policy.context_length)
@@ -33,7 +34,7 @@ def generate(
         llm, lora = _start(policy, longest, Path(scratch))
         if lora:
             _check_adapter_acts(llm, lora, requests[0].prompt_ids)
-        yield from _run(llm.llm_engine, lora, policy.stop_ids, requests, sampling, follow, count_tokens)
+        yield from _run(llm.llm_engine, lora, policy.stop_ids, requests, sampling, follow, count_tokens, note)
 
 
 def _start(policy: Policy, longest: int, scratch: Path) -> tuple[Any, Any]:
@@ -77,6 +78,7 @@ def _run(
     sampling: Sampling,
     follow: Follow,
     count_tokens: Callable[[int], object],
+    note: Note,
 ) -> Iterator[Completion]:
     """Step by step, where `LLM.generate` would give nothing until all is done and take no request meanwhile."""
     from vllm import SamplingParams
@@ -84,32 +86,40 @@ def _run(
     numbers, running = count(), {}
 
     def add(request: Request) -> None:
-        if request.written and sampling.presence_penalty and not request.greedy:
-            warnings.warn("vLLM's presence penalty forgets what a response wrote before a pause", stacklevel=1)
+        if (request.written or request.begun) and sampling.presence_penalty and not request.greedy:
+            warnings.warn(
+                "vLLM's presence penalty forgets what a response wrote before a pause or a stop", stacklevel=1
+            )
         parameters = SamplingParams(
             temperature=0 if request.greedy else sampling.temperature,
             top_p=sampling.top_p,
             top_k=sampling.top_k or 0,
             presence_penalty=0 if request.greedy else sampling.presence_penalty,
-            seed=request.seed,
-            max_tokens=request.max_tokens,
+            seed=request.seed + (len(request.begun) << 32),  # or it would draw the same numbers again
+            max_tokens=request.max_tokens - len(request.begun),
             stop_token_ids=[*stop_ids, *request.pause],
             ignore_eos=True,  # so that our list is the only one
             logprobs=0 if request.greedy else None,
             detokenize=False,
         )
         running[name := str(next(numbers))] = request
-        engine.add_request(name, {"prompt_token_ids": request.prompt_ids}, parameters, lora_request=lora)
+        engine.add_request(
+            name, {"prompt_token_ids": [*request.prompt_ids, *request.begun]}, parameters, lora_request=lora
+        )
 
     for request in requests:
         add(request)
     while engine.has_unfinished_requests():
         outputs = engine.step()
         count_tokens(len(outputs))
-        for output in (output for output in outputs if output.finished):
+        for output in outputs:
+            request = running[output.request_id]
+            ids, tables = [*request.begun, *output.outputs[0].token_ids], output.outputs[0].logprobs or []
+            if not output.finished:
+                note(request.key, ids)
+                continue
             if (reason := output.outputs[0].finish_reason) not in ("stop", "length"):  # or it would pass for capped
                 raise RunError(f"vLLM gave up a response, with the reason {reason}")
-            ids, tables = list(output.outputs[0].token_ids), output.outputs[0].logprobs or []
             stopped = ids[-1] in stop_ids
             ids = ids[:-1] if stopped else ids
             logps = [table[token].logprob for token, table in zip(ids, tables, strict=False)]

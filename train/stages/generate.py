@@ -5,6 +5,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from train.decoding.dialogue import Dialogue, Task, converse
+from train.decoding.journal import Journal
 from train.decoding.request import Completion, Follow, Request
 from train.methods.exemplars import exemplars
 from train.models.policy import Policy
@@ -67,6 +68,7 @@ def work(job: Job) -> None:
     if not items:
         return
     dialogues = {key: dialogue(job.policy, job.arguments, item) for key, item in items.items()}
+    journal = Journal(job.folder / "parts", items)
     # No estimate of the time: that would take the responses' lengths, which are what the stage finds out.
     bar = progress(job, None, unit=" tokens", postfix=f"0 of {len(items)} responses")
 
@@ -76,15 +78,16 @@ def work(job: Job) -> None:
 
         policy, sampling, cap = job.policy, Sampling(**job.arguments["sampling"]), job.arguments["max_tokens"]
         if job.arguments["engine"] == "vllm":
-            return vllm_engine.generate(policy, requests, sampling, cap, follow, bar.update)
+            return vllm_engine.generate(policy, requests, sampling, cap, follow, bar.update, journal.note)
         bar.clear()  # loading says its device
         pack_linear_layers(policy.network)
         options = {"stop_ids": policy.stop_ids, "batch_size": job.settings.generate.batch_size, **sampling.model_dump()}
         bar.reset()
-        return transformers_engine.generate(policy.network, requests, follow=follow, count_tokens=bar.update, **options)
+        callbacks: Row = {"follow": follow, "count_tokens": bar.update, "note": journal.note}
+        return transformers_engine.generate(policy.network, requests, **callbacks, **options)
 
     def rows() -> Iterator[Row]:
-        for count, (key, reply) in enumerate(converse(engine, dialogues), start=1):
+        for count, (key, reply) in enumerate(converse(engine, dialogues, journal), start=1):
             bar.set_postfix_str(f"{count} of {len(items)} responses", refresh=False)
             chat = reply.chat or job.policy.chat
             written = {"response": chat.decode(reply.ids), "tokens": len(reply.ids) + reply.discarded}
