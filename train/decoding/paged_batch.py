@@ -56,10 +56,10 @@ class PagedBatch:
             self._free += set(self._rows.pop(key)[1]) - set(self._prefix[1])
         kept = {key: self._rewind(key, tokens) for key, tokens in rows.items()}
         queries = []
-        for key, guess in zip_longest(rows, guesses, fillvalue=list[int]()):
+        for key, guess in zip_longest(rows, guesses):
             tokens, pages = self._rows[key]
             last = len(tokens) - 1
-            tokens += guess
+            tokens += guess or []
             pages += [self._free.pop() for _ in range(-(-len(tokens) // _PAGE) - len(pages))]
             queries += [(tokens[at], at, pages, at >= last) for at in range(kept[key], len(tokens))]
         passes = (queries[first : first + _PASS_TOKENS] for first in range(0, len(queries), _PASS_TOKENS))
