@@ -91,7 +91,7 @@ def test_tts_core_trains_on_capped_responses_that_settled_and_counts_the_rest(sm
     run_here(*smoke, *options, "method=tts_core", "rate=0", "method.measure.options.confidence=0", "sft.steps=1")
     for row, source in zip(rows_of(out, "dataset"), [rows[0], *rows[2:]], strict=True):
         cut = source["response"].partition(" Wait")[0]
-        assert row["response"] == f"{cut}\n</think>\n\nThe answer is $\\boxed{{{source['answer']}}}$."
+        assert row["response"] == f"{cut}\n\n</think>\n\nThe answer is $\\boxed{{{source['answer']}}}$."
     assert "1 training rows were dropped as unsettled at the cap" in caplog.text
 
 
