@@ -1,5 +1,5 @@
 # @package _global_
-# ttsprune recipe=thinking method=tts_core rate=0
+# ttsprune recipe=thinking method=tts_core rate=0.35
 # A real thinking model learns to answer GSM8K in fewer tokens, on a CPU and within 16 GB. See docs/results.md.
 # The sizes are for a CPU; with more time, raise data.test_size and evaluate.max_tokens first.
 defaults:

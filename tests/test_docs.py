@@ -85,6 +85,7 @@ def test_the_published_table_is_what_its_records_give(tmp_path):
     assert results_of(out) == list(csv.DictReader((ROOT / "docs" / "thinking" / "results.csv").open()))
     rows = [line.split(" | ") for line in (out / "results.md").read_text().splitlines() if line.count(" | ") == 7]
     rows = [row for row in rows if row[0] not in ("| method", "| ---")]
-    assert len(rows) == len(list((out / "results").glob("*.json")))
+    assert sum(int(seeds) for _, seeds, *_ in rows) == len(list((out / "results").glob("*.json")))
     for method, _, _, *figures in rows:
-        assert " | ".join([f"| `{method[2:].partition(' (')[0]}`", *figures]) in PAGES["results"].read_text()
+        name, rest = map(re.escape, (method[2:].partition(" (")[0], " | ".join(figures)))
+        assert re.search(rf"^\| `{name}`[^|]*\| {rest}", PAGES["results"].read_text(), re.MULTILINE)
