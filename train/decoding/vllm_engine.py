@@ -113,13 +113,15 @@ def _run(
         outputs = engine.step()
         count_tokens(len(outputs))
         for output in outputs:
-            request = running[output.request_id]
-            ids, tables = [*request.begun, *output.outputs[0].token_ids], output.outputs[0].logprobs or []
+            request, ids = running[output.request_id], output.outputs[0].token_ids
+            if request.begun:  # only then, as this copies the whole response at every step
+                ids = [*request.begun, *ids]
             if not output.finished:
                 note(request.key, ids)
                 continue
             if (reason := output.outputs[0].finish_reason) not in ("stop", "length"):  # or it would pass for capped
                 raise RunError(f"vLLM gave up a response, with the reason {reason}")
+            ids, tables = list(ids), output.outputs[0].logprobs or []
             stopped = ids[-1] in stop_ids
             ids = ids[:-1] if stopped else ids
             logps = [table[token].logprob for token, table in zip(ids, tables, strict=False)]
