@@ -21,6 +21,15 @@ _DECORATION = re.compile(
 _SPACE = re.compile(r"(?:(?<!\\)\\[,;: ]|\\q?quad|[~\s])++")
 _TEXT = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
 _BOLD = re.compile(r"\\(?:mathbf|textbf)\s*\{([^{}A-Za-z]*)\}")
+# Only the suffix that fits the digit, and only before a word or the end: in 2^{st} or 2nd+1 the letters are variables.
+_ORDINAL = re.compile(
+    "|".join(
+        rf"(?<={digit})(?:-?{suffix}|(?:\^|\\textsuperscript)(?:{styled}|\{{(?:{styled}|(?:\\rm )?{suffix})\}}))"
+        r"(?=\Z| ?\\text| [A-Za-z]{2})"
+        for digit, suffix in (("1", "st"), ("2", "nd"), ("3", "rd"), (r"\d", "th"))
+        for styled in [rf"\\(?:text|textrm|mathrm)\{{{suffix}\}}"]
+    )
+)
 
 _EXPONENT = r"(?:\^\{?-?\d\}?)?"
 _WORD = rf"[A-Za-zμΩ]+\.?{_EXPONENT}"
@@ -43,14 +52,14 @@ _NOT_A_UNIT = re.compile(
 
 
 def normalized(answer: str) -> str:
-    """`answer` in LaTeX, without currency, percent and degree signs, sizing or a closing full stop."""
+    """`answer` in LaTeX, without currency, percent and degree signs, ordinal suffixes, sizing or a full stop."""
     text = re.sub(f"[{VULGAR_FRACTIONS}]", lambda found: "\\frac{%s}{%s}" % tuple(_plain(found[0]).split("⁄")), answer)  # noqa: UP031
     text = re.sub(f"[{SUPERSCRIPTS}]+", lambda found: f"^{{{_plain(found[0])}}}", text)
     text = re.sub(f"[{SUBSCRIPTS}]+", lambda found: f"_{{{_plain(found[0])}}}", text)
     text = re.sub(r"(?<![\\A-Za-z])pi\b", r"\\pi", _plain(text).translate(_SYMBOLS)).replace("{,}", ",")
     text = _ROOT.sub(_root, _BOLD.sub(r"\1", text))
     # Also works around math-verify, which cannot parse `50\%` under the ANTLR version that Hydra pins.
-    return _SPACE.sub(" ", _DECORATION.sub("", text)).strip().removesuffix(".").strip()
+    return _ORDINAL.sub("", _SPACE.sub(" ", _DECORATION.sub("", text)).strip().removesuffix(".").strip())
 
 
 def as_words(answer: str) -> str:
