@@ -12,9 +12,9 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 def main() -> None:
     records = [record for record in load_records(DOCS / "thinking") if record.benchmark == "gsm8k_test-validation"]
-    [table] = compare([replace(record, benchmark="100 held-out GSM8K problems") for record in records])
-    # Each method has one arm here, so the digests of their training data would only crowd the legend.
-    figure = frontier_figure(replace(table, arms=[replace(arm, variant="") for arm in table.arms]))
+    [table] = compare([replace(record, benchmark="Held-out GSM8K problems") for record in records])
+    # Each method has one arm here, so its rate and the digest of its training data would only crowd the plot.
+    figure = frontier_figure(replace(table, arms=[replace(arm, rate=0, variant="") for arm in table.arms]))
     figure.savefig(DOCS / "held-out.png", dpi=130)
 
 
