@@ -3,6 +3,7 @@
 import shutil
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -27,6 +28,7 @@ from tests.tiny import save_tiny
 from train.runtime.launch import run_worker
 from train.runtime.shards import balance
 from train.runtime.store import read_json, read_jsonl
+from train.runtime.torchrun import culprit
 from train.stages.dataset import to_example
 
 TWO = "launch.processes=2"
@@ -136,6 +138,14 @@ def test_training_survives_each_signal_and_equals_an_unbroken_run(smoke, out):
     assert int(summary_of(out, "sft")["resumed_from"].partition("-")[2]) >= 28
     assert_same_adapter(*stages(single, "sft"), *stages(out, "sft"), tolerance=1e-5)
     assert len({file.name for file in out.glob("wandb/offline-run-*/*.wandb")}) == 1  # one run, continued
+
+
+@pytest.mark.parametrize(
+    ("ends", "expected"), [([(5, 1), (5, -9)], 1), ([(5, 1), (35, -9)], 0), ([(6, -15), (5, 1)], 1)]
+)
+def test_the_rank_that_failed_first_is_named(ends, expected):
+    failures = {rank: SimpleNamespace(timestamp=second, exitcode=status) for rank, (second, status) in enumerate(ends)}
+    assert culprit(SimpleNamespace(failures=failures)) == expected
 
 
 def test_a_rank_that_dies_ends_the_job_and_the_job_resumes(smoke, out):
