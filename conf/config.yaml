@@ -90,7 +90,7 @@ sft:
   max_length: 16384  # longer rows are dropped and counted, never cut
   lora: {rank: 32, alpha: 32, dropout: 0.0}
   router_loss: 0.0  # weight of a mixture of experts' balancing loss
-  share_prefix: false  # run what a micro-batch's prompts share once; for a long system prompt on full attention
+  share_prefix: false  # run what a micro-batch's rows start with once: a system prompt, a preference's prompt; needs full attention
   micro_batch_size: 1  # at most this many rows in one pass of one process
   activation_checkpointing: true
   checkpoint_steps: 20

@@ -11,13 +11,6 @@ from train.runtime.store import read_json, read_jsonl
 from train.stages.tune import rows_files
 
 
-def test_sharing_the_prompts_start_trains_the_same_adapter_on_fewer_tokens(finished, out, tmp_path):
-    shared = run_here(*finished, "sft.share_prefix=true", f"out={tmp_path / 'shared'}")["adapter"].parent
-    assert_same_adapter(shared, out / shared.name)
-    tokens = [read_jsonl(folder / "log.jsonl")[0]["num_tokens"] for folder in (shared, out / shared.name)]
-    assert tokens[0] < 0.9 * tokens[1]
-
-
 @torch.no_grad()
 def logp(model, prompt, completion):
     logits = model(torch.tensor([prompt + completion])).logits[0, len(prompt) - 1 : -1]

@@ -5,6 +5,7 @@ from typing import Any
 from train.models.loading import load_adapter, load_weights
 from train.objectives.distributed import trainer_options
 from train.objectives.lora import lora_config
+from train.objectives.shared_prefix import share_prefixes
 from train.runtime.worker import Job
 
 
@@ -27,6 +28,8 @@ def config_arguments(job: Job) -> dict[str, Any]:
 def model_arguments(job: Job) -> dict[str, Any]:
     """For the trainer itself: the model with a new adapter, or in a later round with the adapter so far."""
     model, network = job.settings.model, load_weights(job.policy, trainable=True)
+    if job.settings.sft.share_prefix:
+        share_prefixes(network)
     return {
         "model": load_adapter(network, model.adapter, trainable=True) if model.adapter else network,
         "peft_config": None if model.adapter else lora_config(network, model, job.settings.sft.lora),

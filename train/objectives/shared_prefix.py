@@ -1,44 +1,50 @@
-"""Train a micro-batch as one sequence, in which the start that its prompts share runs once."""
+"""Run a micro-batch as a prefix tree, so that what its rows start with runs once.
 
-import os
-from collections.abc import Callable
+That is a system prompt, and for a preference the whole prompt of a pair. The trainer still sees its padded batch.
+"""
+
+from functools import partial
 from typing import Any
 
 import torch
 
 from train.errors import RunError
 
-IGNORED = -100
 
-Rows = list[dict[str, list[int]]]
-
-
-def share_prefixes(network: Any) -> Callable[[Rows], dict[str, torch.Tensor]]:
-    """Make `network` read packed rows, and return the collator that packs them."""
+def share_prefixes(network: Any) -> None:
     config = network.config.get_text_config()
     full = set(getattr(config, "layer_types", None) or ["full_attention"]) == {"full_attention"}
     if not full or getattr(config, "sliding_window", None) or config._attn_implementation != "sdpa":
         raise RunError("sft.share_prefix needs full attention in every layer, by sdpa; set it to false")
-    # By a hook, because the trainer counts its tokens from any mask that the collator gives it.
-    network.get_decoder().register_forward_pre_hook(_add_mask, with_kwargs=True)
-    return _pack
+    decoder = network.get_decoder()
+    decoder.forward = partial(_forward_as_tree, decoder.forward)
 
 
-def _pack(rows: Rows) -> dict[str, torch.Tensor]:
-    # A prompt's last token predicts the response's first, so each row keeps its own.
-    prompts = [row["input_ids"][: row["labels"].count(IGNORED) - 1] for row in rows]
-    starts = [0, *[len(os.path.commonprefix(prompts))] * (len(rows) - 1)]  # noqa: RUF071
-    placed = [row | {"position_ids": list(range(len(row["labels"])))} for row in rows]
-    return {
-        key: torch.tensor([[value for row, start in zip(placed, starts, strict=True) for value in row[key][start:]]])
-        for key in placed[0]
-    }
+def _forward_as_tree(forward: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, **options: Any) -> Any:
+    present = attention_mask.bool()
+    paths = _paths([ids[kept].tolist() for ids, kept in zip(input_ids, present, strict=True)])
+    nodes = torch.zeros_like(input_ids)  # padding reads the first node, and has no label
+    nodes[present] = torch.cat(paths).to(nodes.device)
+    tokens, depths = input_ids.new_empty(2, int(nodes.max()) + 1)
+    tokens[nodes[present]], depths[nodes[present]] = input_ids[present], present.cumsum(dim=1)[present] - 1
+    related = torch.zeros(len(tokens), len(tokens), dtype=torch.bool)
+    for path in paths:
+        related[path[:, None], path] = True
+    ancestors = related.tril_().to(tokens.device)  # a node's number is above its parent's
+    tree = {"input_ids": tokens[None], "position_ids": depths[None], "attention_mask": ancestors[None, None]}
+    outputs = forward(**options | tree)
+    outputs.last_hidden_state = outputs.last_hidden_state[0, nodes]
+    if getattr(outputs, "router_logits", None):  # a mixture of experts' balancing loss counts each row's tokens
+        outputs.router_logits = tuple(logits[nodes.flatten()] for logits in outputs.router_logits)
+    return outputs
 
 
-def _add_mask(_: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    positions = options["position_ids"][0]
-    restarts = positions.diff(prepend=positions[:1] - 1) != 1
-    row, index = restarts.cumsum(dim=0), torch.arange(len(positions), device=positions.device)
-    shared = index < (positions[restarts][0] if restarts.any() else 0)
-    mask = (index[:, None] >= index) & ((row[:, None] == row) | shared)
-    return arguments, options | {"attention_mask": mask[None, None]}
+def _paths(rows: list[list[int]]) -> list[torch.Tensor]:
+    """Each row's nodes, numbered as they first appear."""
+    nodes, paths = dict[tuple[int, int], int](), []
+    for row in rows:
+        path = [-1]
+        for token in row:
+            path.append(nodes.setdefault((path[-1], token), len(nodes)))
+        paths.append(torch.tensor(path[1:]))
+    return paths
