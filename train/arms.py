@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from train.data.problems import pool_digest
+from train.dotted import flatten
 from train.records import Problem, Trace, columns
 from train.results.labels import grouped
 from train.results.records import Record
 from train.run import Run, Tuned, module_code
 from train.runtime.stage import Stage
 from train.runtime.store import Row, digest
-from train.settings import flatten
 
 _GRADER = ("grade", "answers", "responses", "markers", "notation", "numbers", "symbolic")
 

@@ -415,11 +415,3 @@ def validate(config: Any) -> Settings:
     if settings.trains and settings.model.adapter:  # checked here, because a later round sets it for its workers
         raise RunError("model.adapter is for scoring or evaluating; to train on, set grpo.adapter or export it")
     return settings
-
-
-def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under the dotted keys that the command line uses."""
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat

@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import urlparse
 
 from train.arms import job_id
+from train.dotted import flatten
 from train.results.comparison import with_ids
 from train.results.findings import Finding
 from train.results.outcomes import Outcomes
@@ -25,7 +26,7 @@ from train.run import Run
 from train.runtime.identity import first_line
 from train.runtime.stage import Stage
 from train.runtime.store import ROWS, Row, digest, locked, read_json, read_jsonl, write_json
-from train.settings import Settings, flatten
+from train.settings import Settings
 
 _TRAINING_ROWS = 100
 _RESPONSES = 10_000  # as many as W&B shows of a table

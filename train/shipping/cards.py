@@ -6,12 +6,12 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+from train.dotted import flatten
 from train.results.problems import base_of
 from train.results.records import Record, load_records
 from train.run import Run, Tuned
 from train.runtime.stage import MANIFEST
 from train.runtime.store import Row, read_json, write_text
-from train.settings import flatten
 from train.shipping.files import use_ordinary_modes
 from tts import ChatFormat
 
