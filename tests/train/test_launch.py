@@ -100,7 +100,7 @@ def test_preference_and_a_second_round_under_zero3_give_the_adapter_of_one_proce
     options = [*smoke, "traces=null", "method=random", "objective=preference", "rounds=2", "generate.max_tokens=40"]
     second = run_here(*options)["adapter"].parent
     single = second.rename(out.with_name("single"))
-    run_here(*options, "launch=zero3", TWO)
+    run_here(*options, "launch=zero3", TWO, "sft.share_prefix=true")
     assert read_json(second / "training.json")["zero_stage"] == 3
     assert_same_adapter(single, second)
 

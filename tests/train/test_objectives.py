@@ -3,12 +3,32 @@ import math
 import pytest
 import torch
 from peft import PeftModel
+from trl.kernels.chunked_logprob import ChunkedLogProbFunction
 
 from tests.runs import assert_same_adapter, rows_of, run_here, stages
 from tests.tiny import tiny_model, tiny_tokenizer
 from train.results.records import load_records
 from train.runtime.store import read_json, read_jsonl
 from train.stages.tune import rows_files
+
+
+def test_the_output_head_skips_prompts_and_padding_and_trains_the_same_adapter(finished, out, tmp_path, monkeypatch):
+    projected, project = [], ChunkedLogProbFunction.apply
+
+    def counted(states, *arguments):
+        projected.append(len(states))
+        return project(states, *arguments)
+
+    monkeypatch.setattr(ChunkedLogProbFunction, "apply", counted)
+    rows = rows_of(out, "dataset")
+    options = [*finished, "sft.steps=2", f"sft.batch_size={len(rows)}"]
+    ours = run_here(*options)["adapter"].parent
+    labelled = 2 * sum(len(row["input_ids"]) - row["prompt_tokens"] for row in rows)
+    assert sum(projected) == labelled
+    monkeypatch.setattr("train.objectives.distributed._project_labelled_tokens_only", lambda: None)
+    monkeypatch.setattr("trl.trainer.utils._use_triton", lambda _: False)
+    assert_same_adapter(ours, run_here(*options, f"out={tmp_path / 'whole'}")["adapter"].parent)
+    assert sum(projected) > 2 * labelled
 
 
 @torch.no_grad()
