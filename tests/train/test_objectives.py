@@ -25,7 +25,7 @@ def test_the_output_head_skips_prompts_and_padding_and_trains_the_same_adapter(f
     ours = run_here(*options)["adapter"].parent
     labelled = 2 * sum(len(row["input_ids"]) - row["prompt_tokens"] for row in rows)
     assert sum(projected) == labelled
-    monkeypatch.setattr("train.objectives.distributed._project_labelled_tokens_only", lambda: None)
+    monkeypatch.setattr("train.objectives.distributed.project_labelled_tokens_only", lambda: None)
     monkeypatch.setattr("trl.trainer.utils._use_triton", lambda _: False)
     assert_same_adapter(ours, run_here(*options, f"out={tmp_path / 'whole'}")["adapter"].parent)
     assert sum(projected) > 2 * labelled

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from train.objectives.output_head import project_labelled_tokens_only
 from train.runtime.worker import Job
 from train.settings import Launch
 
@@ -29,7 +30,7 @@ def trainer_options(job: Job, batch_size: int, micro_batch_size: int) -> dict[st
         "disable_tqdm": True,
     }
     if on_cpu:
-        _project_labelled_tokens_only()
+        project_labelled_tokens_only()
     if launch.uses_deepspeed:
         _start_deepspeed(on_cpu)
         options["deepspeed"] = deepspeed_config(launch, on_cpu)
@@ -59,13 +60,6 @@ def deepspeed_config(launch: Launch, on_cpu: bool) -> dict[str, Any]:
         # An adapter is small, so torch's AdamW does; DeepSpeed's own would need a compiler.
         "zero_force_ds_cpu_optimizer": False,
     }
-
-
-def _project_labelled_tokens_only() -> None:
-    """TRL's output head skips prompts and padding only with Triton. That module asks for no other purpose."""
-    from trl.trainer import utils
-
-    utils._use_triton = lambda _: True
 
 
 def _start_deepspeed(on_cpu: bool) -> None:
