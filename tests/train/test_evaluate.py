@@ -86,6 +86,7 @@ def test_adding_a_test_set_after_a_held_out_run_keeps_the_training_problems(fini
         ("Is it 2?", "method=tts_core method.options.final=Done", "method.options.final='Done': .*ANSWER"),
         ("Is it 2?", "method=tts_core +method.measure.options.skip=1", "options.skip=1: there is no such setting"),
         ("Is it 2?", "method=tts_core method.measure.options.longest_skip=0", "nothing to thin by"),
+        ("Is it 2?", "method=core_random method.options.longest_skip=0", "options.longest_skip=0: .* greater than 0"),
         ("Is it 2?", "method=unpruned objective=preference", "nothing to prefer"),
     ],
 )
