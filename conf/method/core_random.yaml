@@ -1,14 +1,13 @@
+# @package _global_
 # Control for tts_core: the same cut, limits and final part, but the steps that may go are removed in random order.
-name: core_random
-function: train.methods.core_random.core_random
-check: train.methods.core_random.check
-unfinished: true
-measure:
-  function: train.methods.core_measure.measure
+defaults:
+  - tts_core@method
+  - _self_
+method:
+  name: core_random
+  function: train.methods.core.core_random
+  check: train.methods.core.check_random
+  measure:
+    options: {longest_skip: 0}  # the cut alone
   options:
-    confidence: 0.9
-    longest_skip: 0  # the cut alone
-options:
-  final: 'The answer is $\boxed{ANSWER}$.'
-  conclude: true
-  longest_skip: 2  # steps removed in a row
+    longest_skip: 2  # steps removed in a row

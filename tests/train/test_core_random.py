@@ -8,7 +8,7 @@ import pytest
 from tests.runs import rows_of, run_here, settings_for, traces, write_rows
 from tests.tiny import save_tiny
 from train.methods import Context, Example
-from train.methods.core_random import core_random
+from train.methods.core import core_random
 from tts import Core
 
 FILLERS = [" Okay.", " Let me see.", " Hmm.", " Well.", " Right.", " Fine.", " Go on."]
