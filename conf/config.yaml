@@ -38,7 +38,7 @@ model:
   # For training traces and evaluation. Temperature 0 is greedy.
   sampling: {temperature: 0.6, top_p: 0.95, top_k: null, presence_penalty: 0.0}
   cue: "\nThe final result is \\boxed{"  # makes the model answer early
-  merged_brace: false  # also count tokens such as `}.` as the closing brace
+  merged_brace: true  # count every token that closes the answer, such as `}.`; false counts only `}`
   lora_targets: []  # module names; empty means every linear layer that can take an adapter
   lora_parameters: []  # fused expert weights, which are not modules
 
@@ -172,7 +172,7 @@ hydra:
     name: ttsprune
   callbacks:
     invocation:
-      _target_: train.cli.Invocation
+      _target_: train.config.command.Invocation
   help:
     app_name: ttsprune
     template: |

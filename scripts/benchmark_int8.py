@@ -56,7 +56,7 @@ def plain_rate(model: Any, prompts: torch.Tensor) -> float:
 
 
 def score(model: Any, chat: ChatFormat, rows: list[dict[str, str]], seed: int) -> list[ScoredTrace]:
-    scorer = Scorer(model, chat.tokenizer, seed=seed, merged_brace=True)
+    scorer = Scorer(model, chat.tokenizer, seed=seed)
     return [scorer.score(row["question"], row["response"], row["gold"]) for row in rows]
 
 

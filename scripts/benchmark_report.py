@@ -10,9 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from train.results.records import Record, save_record
-from train.results.report import write_report, write_results_csv
-from train.runtime.store import ROWS, write_jsonl
+from train.reporting.records import Record, save_record
+from train.reporting.report import write_report, write_results_csv
+from train.store.files import ROWS, write_jsonl
 
 METHODS = ("random", "tts", "tts_chain", "tokenskip", "entropy")
 CONDITIONS = {"evaluate.max_tokens": 8192, "evaluate.samples": 1}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-from train.runtime.store import Row, write_jsonl
+from train.store.files import Row, write_jsonl
 
 
 def trace(number: int) -> Row:

@@ -25,7 +25,7 @@ from train.data.columns import read_traces
 from tts import ScoredTrace
 from tts.scoring.blocked import BlockedAttention
 from tts.scoring.plan import ProbePlan
-from tts.scoring.probes import Trace
+from tts.scoring.probes import TokenizedTrace
 from tts.scoring.recurrent import recurrent_layers
 from tts.scoring.reference import probe_contexts, token_logps
 from tts.scoring.runner import TreeRunner
@@ -73,7 +73,7 @@ def fastest(action: Callable[[], Any], repeats: int) -> tuple[Cost, Any]:
 
 
 @torch.no_grad()
-def kv_cache_loop(model: Any, trace: Trace, cue: list[int], target: list[int]) -> torch.Tensor:
+def kv_cache_loop(model: Any, trace: TokenizedTrace, cue: list[int], target: list[int]) -> torch.Tensor:
     """Two caches, four short passes a step. The step that a context keeps runs last, so that it runs only once."""
     suffix, perturbation, recurrent = cue + target[:-1], trace.perturbations[0], bool(recurrent_layers(model))
 
@@ -105,7 +105,7 @@ def kv_cache_loop(model: Any, trace: Trace, cue: list[int], target: list[int]) -
     return torch.stack(logps).cpu()
 
 
-def tree_flops(scorer: Scorer, trace: Trace, cue: list[int], target: list[int]) -> tuple[int, float]:
+def tree_flops(scorer: Scorer, trace: TokenizedTrace, cue: list[int], target: list[int]) -> tuple[int, float]:
     """The tree's tokens, and its useful arithmetic: weights for each token, attention for each visible pair."""
     model, config = scorer.model, scorer.model.config
     runner = TreeRunner(model, BlockedAttention, scorer.pass_tokens)
@@ -146,7 +146,9 @@ def benchmark(scorer: Scorer, question: str, response: str, repeats: int, probed
     }
 
 
-def slower_methods(scorer: Scorer, trace: Trace, scored: ScoredTrace, ours: float, steps: int) -> dict[str, float]:
+def slower_methods(
+    scorer: Scorer, trace: TokenizedTrace, scored: ScoredTrace, ours: float, steps: int
+) -> dict[str, float]:
     model, (cue, target) = scorer.model, scorer.probe_ids(scored.answer)
     logps, contexts = torch.tensor([step.logp for step in scored.steps]), list(probe_contexts(trace))
     count = min(steps, len(contexts))
@@ -178,7 +180,7 @@ def load(arguments: argparse.Namespace) -> tuple[Scorer, list[tuple[str, str]]]:
     traces = [(question, f"{response}\n\\boxed{{{ANSWER}}}") for question, response in traces]
     with device:
         model, tokenizer = random_model(arguments.shape, tokenizer, [text for _, text in traces], dtype)
-    return Scorer(model, tokenizer), traces
+    return Scorer(model, tokenizer, merged_brace=False), traces
 
 
 def main() -> None:

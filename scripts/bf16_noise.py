@@ -12,8 +12,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from train.data.columns import read_traces
 from tts import ScoredTrace
-from tts.pruning import lowest
-from tts.scored import DECORATIVE
+from tts.pruning.removal import lowest
+from tts.scoring.scored import DECORATIVE
 from tts.scoring.scorer import Scorer
 
 
@@ -38,7 +38,7 @@ def main() -> None:
 
     def score(dtype: Any, seed: int) -> list[ScoredTrace]:
         model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=dtype).to(device)
-        scorer = Scorer(model, tokenizer, seed=seed, merged_brace=True)
+        scorer = Scorer(model, tokenizer, seed=seed)
         return [scorer.score(row["question"], row["response"], row["gold"]) for row in rows]
 
     exact = score(torch.float32, 0)

@@ -8,7 +8,7 @@ import json
 import sys
 from pathlib import Path
 
-from train.runtime.store import digest
+from train.store.files import digest
 
 KEYS = Path(__file__).parent.parent / "docs" / "thinking" / "confirmation_problems.txt"
 

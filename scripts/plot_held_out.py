@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from train.results.comparison import compare
-from train.results.plot import frontier_figure
-from train.results.records import load_records
+from train.reporting.comparison import compare
+from train.reporting.plot import frontier_figure
+from train.reporting.records import load_records
 
 DOCS = Path(__file__).parent.parent / "docs"
 

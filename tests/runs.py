@@ -13,19 +13,19 @@ from hydra import compose, initialize_config_dir
 from safetensors.torch import load_file
 
 from tests.tiny import native_response
-from train.cli import CONF, to_settings
-from train.results.report import write_results_csv
-from train.runtime.store import read_json, read_jsonl
+from train.config.command import CONF, to_settings
+from train.config.settings import Settings
+from train.pipeline.tasks import run_job
+from train.reporting.report import write_results_csv
 from train.runtime.worker import Job
-from train.settings import Settings
-from train.tasks import run_job
+from train.store.files import read_json, read_jsonl
 
 COMMAND = str(Path(sys.executable).parent / "ttsprune")
 WITHOUT_CHILDREN = [
     sys.executable,
     "-c",
     f"import sys; sys.path.insert(0, {str(Path(__file__).parent.parent)!r}); import tests.runs, train.runtime.launch; "
-    "train.runtime.launch.run_worker = tests.runs.work_here; import train.cli; train.cli.main()",
+    "train.runtime.launch.run_worker = tests.runs.work_here; import train.config.command; train.config.command.main()",
 ]
 
 

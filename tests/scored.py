@@ -2,7 +2,7 @@
 
 import math
 
-from tts.scored import Draw, ScoredTrace, Step
+from tts.scoring.scored import Draw, ScoredTrace, Step
 
 
 def scored_trace(scores, question="How many?", final=" So 19.", answer="19"):

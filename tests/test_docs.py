@@ -17,8 +17,8 @@ from trl import GRPOConfig
 from tests.conftest import ROOT
 from tests.runs import results_of, settings_for
 from tests.tiny import tiny_model, tiny_tokenizer
-from train.overrides import quote_overrides
-from train.results.report import write_report
+from train.config.overrides import quote_overrides
+from train.reporting.report import write_report
 from tts.steering import Directions
 
 PAGES = {file.stem: file for file in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

@@ -11,7 +11,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         assert {"train/conf/recipe/paper.yaml", "train/results/templates/viewer.js"} <= set(wheel.namelist())
-    script = "import train.cli as cli; print(cli.__file__); cli.main()"
+    script = "import train.config.command as cli; print(cli.__file__); cli.main()"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     arguments = [sys.executable, "-c", script, "recipe=paper", "--cfg", "job"]
     output = subprocess.check_output(arguments, cwd=tmp_path, env=environment, text=True)

@@ -3,3 +3,8 @@
 
 class RunError(Exception):
     """Its message names the cause and, where there is one, the remedy."""
+
+
+def first_line(error: BaseException) -> str:
+    """The first line of a library's error, to quote in one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tts.chain import prune_chain
-from tts.chat import ChatFormat
-from tts.core import Core, prune_core
 from tts.errors import UnscorableTrace, UnsupportedModel
-from tts.grade import is_correct
-from tts.pruning import prune
-from tts.scored import ScoredTrace, Step
-from tts.steps import split_steps
+from tts.grading.grade import is_correct
+from tts.pruning.chain import prune_chain
+from tts.pruning.core import Core, prune_core
+from tts.pruning.removal import prune
+from tts.scoring.scored import ScoredTrace, Step
+from tts.text.chat import ChatFormat
+from tts.text.steps import split_steps
 
 if TYPE_CHECKING:
     from tts.reward import TTSReward

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from tts.chat import ChatFormat
 from tts.errors import UnsupportedModel
-from tts.grade import is_correct
-from tts.links import read_terms
-from tts.markers import GivenMarkers, find_markers
-from tts.mentions import numbers_in, states_answer
-from tts.responses import Parts, final_answer, join_response
-from tts.scored import ScoredTrace
+from tts.grading.grade import is_correct
+from tts.scoring.scored import ScoredTrace
 from tts.scoring.scorer import Scorer
+from tts.text.chat import ChatFormat
+from tts.text.links import read_terms
+from tts.text.markers import GivenMarkers, find_markers
+from tts.text.mentions import numbers_in, states_answer
+from tts.text.responses import Parts, final_answer, join_response
 
 NO_CREDIT, FULL_CREDIT = 0.05, 0.25  # TTS; filler moves the answer's probability by a few hundredths
 CREDITED_TOKENS = 12  # the most that one step earns, so that stretching a step that matters gains nothing
@@ -111,7 +111,7 @@ class TTSReward:
         self._model, self._use_adapter = model, use_adapter
         self._reader = RolloutReader(model, tokenizer, template_kwargs, markers)
         chat = _Verbatim(tokenizer, markers=self._reader.markers)
-        self._options = {"tokenizer": tokenizer, "chat": chat, "merged_brace": True} | scorer_options
+        self._options = {"tokenizer": tokenizer, "chat": chat} | scorer_options
         self._scorer: Scorer | None = None
 
     def __call__(

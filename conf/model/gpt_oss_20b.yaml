@@ -2,6 +2,5 @@
 name: openai/gpt-oss-20b
 template_kwargs: {reasoning_effort: medium}
 sampling: {temperature: 1.0, top_p: 1.0}
-merged_brace: true
 lora_targets: [q_proj, k_proj, v_proj, o_proj]
 lora_parameters: [mlp.experts.gate_up_proj, mlp.experts.down_proj]

@@ -3,5 +3,4 @@ name: unsloth/Magistral-Small-2509
 system: Work the problem out first, as [THINK]your draft[/THINK]. Then give an answer that stands on its own.
 markers: ['[THINK]', '[/THINK]']
 sampling: {temperature: 0.7, top_p: 0.95}
-merged_brace: true
 lora_targets: [q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj]

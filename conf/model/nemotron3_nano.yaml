@@ -3,5 +3,4 @@
 name: nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-BF16
 template_kwargs: {enable_thinking: true}
 sampling: {temperature: 1.0, top_p: 1.0}
-merged_brace: true
 lora_targets: [in_proj, q_proj, k_proj, v_proj, o_proj, up_proj, down_proj]

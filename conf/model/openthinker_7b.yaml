@@ -5,5 +5,4 @@ system: >-
   Then write the solution between <|begin_of_solution|> and <|end_of_solution|>.
 markers: ['<|begin_of_thought|>', '<|end_of_thought|>']
 sampling: {temperature: 0.7, top_p: 0.95}
-merged_brace: true
 lora_targets: [q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj]

@@ -2,4 +2,3 @@
 name: HuggingFaceTB/SmolLM2-135M-Instruct
 instruction: Think step by step.  # asked for a box, it copies the request
 sampling: {temperature: 0}
-merged_brace: true

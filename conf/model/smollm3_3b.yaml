@@ -2,4 +2,3 @@
 name: HuggingFaceTB/SmolLM3-3B
 template_kwargs: {enable_thinking: true}
 sampling: {temperature: 0.6, top_p: 0.95, top_k: null}
-merged_brace: true

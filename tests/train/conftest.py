@@ -11,7 +11,7 @@ from tests.tiny import save_tiny
 @pytest.fixture(autouse=True)
 def _in_process(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr("train.runtime.launch.run_worker", work_here)
-    monkeypatch.setattr("train.preflight.count_gpus", torch.cuda.device_count)
+    monkeypatch.setattr("train.pipeline.prepare.count_gpus", torch.cuda.device_count)
     monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "wandb-data"))
     monkeypatch.setenv("WANDB_CACHE_DIR", str(tmp_path / "wandb-cache"))
     monkeypatch.chdir(tmp_path)

@@ -7,16 +7,16 @@ from tests.conftest import ROOT, SMALL_MODEL
 from tests.runs import rows_of, run_here, settings_for, stages, summary_of, wandb_runs, write_rows
 from tests.scored import scored_trace
 from train.errors import RunError
-from train.results.findings import Finding
-from train.results.report import write_report
-from train.results.sections import sections_of
-from train.runtime.stage import Stage
+from train.reporting.findings import Finding
+from train.reporting.report import write_report
+from train.reporting.sections import sections_of
+from train.store.stage import Stage
 from train.studies.reprompt import pruned_versions
 from train.studies.scores import analyze, statistics
 from train.studies.steering import choose_contrasts, split_by_problem, tally
 from tts import ChatFormat, is_correct
 from tts.steering import Directions
-from tts.taxonomy import step_type
+from tts.text.taxonomy import step_type
 
 PRUNED = ("lowest", "highest", "random", "llmlingua")
 

@@ -11,7 +11,7 @@ from train.data.problems import load_problems
 from train.data.traces import mark_cut_off
 from train.data.word_problems import word_problems
 from train.errors import RunError
-from train.records import Trace
+from train.rows import Trace
 
 ROWS = [
     {"question": "Zoë has 12; how many, 多少?", "answer": "025", "response": "First line.\nSo 25."},

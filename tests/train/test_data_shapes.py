@@ -11,10 +11,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from train.config.settings import Columns
 from train.data.columns import RowReader, read_traces
 from train.data.sources import Source, read_source
 from train.errors import RunError
-from train.settings import Columns
 
 FILES = Path(__file__).parent.parent / "cases" / "files"
 CASES = [json.loads(line) for line in (FILES / "expected.jsonl").read_text().splitlines()]

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.tiny import tiny_tokenizer
-from train.cli import CONF
+from train.config.command import CONF
 from train.decoding import decoders
 from train.decoding.dialogue import Task, converse
 from train.decoding.request import Completion

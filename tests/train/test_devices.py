@@ -8,7 +8,7 @@ import torch
 from hydra import compose, initialize_config_dir
 
 from tests.runs import settings_for
-from train.cli import CONF, Invocation
+from train.config.command import CONF, Invocation
 from train.errors import RunError
 from train.models.policy import Policy
 from train.runtime.gpus import reserved

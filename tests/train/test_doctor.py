@@ -6,8 +6,8 @@ from tests.ranks import train_on_ranks
 from tests.runs import run_here, settings_for
 from tests.tiny import save_tiny
 from train.errors import RunError
-from train.runtime.store import read_json
-from train.tasks.doctor import estimate
+from train.pipeline.tasks.doctor import estimate
+from train.store.files import read_json
 from tts.scoring import reference
 
 

@@ -6,15 +6,15 @@ from safetensors.torch import load_file, save_file
 
 from tests.runs import run_here, settings_for, stages, traces, write_rows
 from tests.tiny import save_tiny
-from train import arms
 from train.data.problems import load_problems
 from train.data.word_problems import word_problems
 from train.errors import RunError
-from train.preflight import prepare
-from train.results.comparison import compare
-from train.results.records import load_records, save_record
-from train.results.report import write_report
-from train.runtime.store import read_jsonl
+from train.pipeline import arms
+from train.pipeline.prepare import prepare
+from train.reporting.comparison import compare
+from train.reporting.records import load_records, save_record
+from train.reporting.report import write_report
+from train.store.files import read_jsonl
 
 
 def test_controls_and_a_controlled_adapter_share_the_trained_arms_table(finished, out):

@@ -22,8 +22,8 @@ from train.data.problems import load_problems
 from train.errors import RunError
 from train.models.policy import Policy
 from train.objectives.grpo import _reward
-from train.runtime.store import read_jsonl
-from train.stages.tune import rows_files
+from train.pipeline.stages.tune import rows_files
+from train.store.files import read_jsonl
 from tts import ChatFormat
 
 QUESTIONS = [f"What is {a} + {7 - a}?" for a in range(1, 7)]
@@ -150,7 +150,7 @@ def test_vllm_gets_our_prompt_ids_and_each_steps_weights(grpo, out, monkeypatch)
     fakes = {"LLM": LLM, "SamplingParams": SimpleNamespace, "is_vllm_available": lambda **_: True}
     for name, fake in fakes.items():
         monkeypatch.setattr(f"trl.generation.vllm_generation.{name}", fake, raising=False)
-    monkeypatch.setattr("train.preflight.find_spec", lambda _: True)
+    monkeypatch.setattr("train.pipeline.prepare.find_spec", lambda _: True)
     monkeypatch.setattr(os, "environ", dict(os.environ))  # TRL sets the rank there
     options = [*grpo, "grpo.engine=vllm", "generate.engine=transformers"]
     run_here(*options)

@@ -10,8 +10,8 @@ from peft import PeftModel
 from tests.runs import run_here, stages
 from tests.tiny import tiny_model
 from train.models.int8 import quantize
-from train.results.records import load_records
-from train.runtime.store import read_json, read_jsonl
+from train.reporting.records import load_records
+from train.store.files import read_json, read_jsonl
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the int8 kernels are oneDNN's for x86")
 

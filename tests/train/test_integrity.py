@@ -11,8 +11,8 @@ from tests.runs import results_of, run_here, stages
 from tests.tiny import tiny_model
 from train.errors import RunError
 from train.runtime import launch
-from train.runtime.stage import cached, contents
-from train.runtime.store import ROWS, write_jsonl
+from train.store.files import ROWS, write_jsonl
+from train.store.stage import cached, contents
 
 
 def cut(file):
@@ -48,7 +48,7 @@ def test_deleting_a_damaged_stage_makes_it_again_with_the_same_result(finished, 
 
 def test_an_edited_built_in_method_trains_and_evaluates_again(finished, out, monkeypatch):
     [_, before] = results_of(out)
-    monkeypatch.setattr("train.stages.dataset.library_code", lambda *_: "edited")
+    monkeypatch.setattr("train.pipeline.stages.dataset.library_code", lambda *_: "edited")
     monkeypatch.setattr("train.methods.ranking.tts", lambda example, _: example.response)
     run_here(*finished)
     [_, after] = results_of(out)
@@ -96,6 +96,7 @@ def test_a_note_in_the_models_folder_changes_nothing(finished, tiny_folder, tmp_
 
 
 def test_a_command_that_only_reuses_stages_never_imports_torch(finished):
-    script = "import atexit, sys, train.cli; atexit.register(lambda: print('torch' in sys.modules)); train.cli.main()"
+    script = "import atexit, sys, train.config.command as command; "
+    script += "atexit.register(lambda: print('torch' in sys.modules)); command.main()"
     output = subprocess.check_output([sys.executable, "-c", script, *finished, "wandb.mode=disabled"], text=True)
     assert output.split()[-1] == "False"

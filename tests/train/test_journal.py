@@ -10,7 +10,7 @@ from train.decoding.dialogue import Reply, converse
 from train.decoding.journal import Journal
 from train.decoding.request import Request
 from train.decoding.transformers_engine import generate
-from train.runtime.store import read_jsonl
+from train.store.files import read_jsonl
 
 KEYS = ["0", "1", "2"]
 

@@ -25,11 +25,11 @@ from tests.runs import (
     write_rows,
 )
 from tests.tiny import save_tiny
+from train.pipeline.stages.dataset import to_example
 from train.runtime.launch import run_worker
 from train.runtime.shards import balance
-from train.runtime.store import read_json, read_jsonl
 from train.runtime.torchrun import culprit
-from train.stages.dataset import to_example
+from train.store.files import read_json, read_jsonl
 
 TWO = "launch.processes=2"
 
@@ -94,8 +94,10 @@ def test_expert_models_train_under_zero3_with_offload(family, template, preset, 
 
 
 def test_preference_and_a_second_round_under_zero3_give_the_adapter_of_one_process(smoke, out, monkeypatch):
-    monkeypatch.setattr("train.stages.grade.judge", lambda _, gold, __: (gold, "correct"))
-    monkeypatch.setattr("train.stages.dataset.to_example", lambda *given: replace(to_example(*given), final="Done."))
+    monkeypatch.setattr("train.pipeline.stages.grade.judge", lambda _, gold, __: (gold, "correct"))
+    monkeypatch.setattr(
+        "train.pipeline.stages.dataset.to_example", lambda *given: replace(to_example(*given), final="Done.")
+    )
     monkeypatch.setattr("train.models.policy.Policy.stop_ids", range(20, 60))
     options = [*smoke, "traces=null", "method=random", "objective=preference", "rounds=2", "generate.max_tokens=40"]
     second = run_here(*options)["adapter"].parent

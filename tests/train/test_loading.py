@@ -12,7 +12,7 @@ from train.errors import RunError
 from train.models.loading import _default_attention
 from train.models.policy import Policy
 from train.objectives.arguments import config_arguments
-from train.runtime.store import read_jsonl
+from train.store.files import read_jsonl
 
 _TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 _GEMMA = {"head_dim": 8, "sliding_window": 12, "layer_types": ["sliding_attention", "full_attention"]}

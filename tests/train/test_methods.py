@@ -15,12 +15,12 @@ from train.decoding import transformers_engine
 from train.methods import Context, Example, Rewrite
 from train.methods.core_measure import measure as measure_core
 from train.methods.tokenskip import compress_text, cut_by_labels
-from train.preflight import prepare
-from train.stages.dataset import to_example
-from train.stages.uncertainty import measure
-from train.tasks.training import choose_examples
+from train.pipeline.prepare import prepare
+from train.pipeline.stages.dataset import to_example
+from train.pipeline.stages.uncertainty import measure
+from train.pipeline.tasks.training import choose_examples
 from tts import ChatFormat, Core, Scorer, is_correct, prune_core, split_steps
-from tts.tokens import tokenize_response
+from tts.text.tokens import tokenize_response
 
 STEPS = ["Add 2 + 3 = 5.", " Hmm.", " Then 5 + 4 = 9.", " Okay then.", " It is 9."]
 
@@ -122,7 +122,7 @@ def test_a_row_left_with_no_reasoning_is_counted(smoke, out, tmp_path, caplog):
 
 
 def test_surprisal_and_entropy_equal_a_plain_pass(monkeypatch):
-    monkeypatch.setattr("train.stages.uncertainty._CHUNK", 17)
+    monkeypatch.setattr("train.pipeline.stages.uncertainty._CHUNK", 17)
     model, chat = tiny_model(), ChatFormat(tiny_tokenizer())
     measured = measure(model, chat, {"question": QUESTION, "response": RESPONSE}, 4096)
     ids = chat.encode(chat.prompt(QUESTION))

@@ -4,7 +4,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from train.overrides import quote_overrides
+from train.config.overrides import quote_overrides
 
 PARSER = OverridesParser.create()
 NAMES = [

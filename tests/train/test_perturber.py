@@ -7,7 +7,7 @@ import pytest
 from tests.conftest import SMALL_MODEL
 from tests.runs import rows_of, run_here, stages, summary_of, traces, write_rows
 from train.errors import RunError
-from train.runtime.store import read_jsonl
+from train.store.files import read_jsonl
 
 
 def completion(text):

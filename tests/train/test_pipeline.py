@@ -12,10 +12,10 @@ from tests.tiny import TEMPLATES, save_tiny, tiny_model, tiny_tokenizer
 from train.errors import RunError
 from train.models.loading import load_adapter
 from train.models.policy import Policy
-from train.results.report import write_report
-from train.runtime.store import read_jsonl
+from train.pipeline.stages.tune import build_trainer
+from train.reporting.report import write_report
 from train.runtime.worker import Job
-from train.stages.tune import build_trainer
+from train.store.files import read_jsonl
 from tts import ScoredTrace, prune
 
 NAMES = ("grade", "score", "dataset", "sft", "evaluate")
@@ -74,7 +74,7 @@ def test_a_folder_goes_on_in_its_first_precision_on_another_machine(smoke, tmp_p
 
 
 def test_a_new_hub_revision_is_another_model(monkeypatch, tmp_path):
-    from train.runtime.identity import identify
+    from train.store.identity import identify
 
     fingerprints = set()
     for commit in ("aaa", "bbb"):

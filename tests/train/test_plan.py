@@ -9,7 +9,7 @@ from tests.runs import command, rows_of, run_here, stages, summary_of, traces, w
 from tests.tiny import save_tiny
 from train.errors import RunError
 from train.runtime.shards import own_items, record
-from train.runtime.stage import cached
+from train.store.stage import cached
 
 QUICK = ["sft.steps=1", "sft.batch_size=2", "evaluate.max_tokens=2"]
 RANDOM = [*QUICK, "method=random"]
@@ -24,7 +24,7 @@ def always_right(monkeypatch):
         rows = (item | {"response": said % item["gold"], "tokens": 2, "finished": True} for item in own_items(job))
         record(job, rows, None)
 
-    monkeypatch.setattr("train.stages.generate.work", work)
+    monkeypatch.setattr("train.pipeline.stages.generate.work", work)
 
 
 def planned(*overrides):
@@ -67,7 +67,7 @@ def test_the_plan_lists_the_stages_of_the_real_run(job, always_right, tiny_folde
         real.append((stage := cached(*arguments)).name)
         return stage
 
-    monkeypatch.setattr("train.run.cached", spy)
+    monkeypatch.setattr("train.pipeline.run.cached", spy)
     run_here(*job)
     real = [name for name in real if not name.startswith("grade")]
     assert len(before) == len(real)

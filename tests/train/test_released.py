@@ -13,13 +13,14 @@ from omegaconf import OmegaConf
 import tts
 from tests.conftest import ROOT
 from tests.runs import run_here, settings_for, traces, write_rows
-from train import arms, preflight
-from train.cli import CONF
+from train.config.command import CONF
 from train.errors import RunError
 from train.methods import Context, Example, Rewrite
-from train.results.records import load_records
-from train.runtime.identity import Identity, folder_fingerprint, format_1_fingerprint
-from train.runtime.store import digest, read_json, write_json, write_jsonl
+from train.pipeline import arms
+from train.pipeline import prepare as preflight
+from train.reporting.records import load_records
+from train.store.files import digest, read_json, write_json, write_jsonl
+from train.store.identity import Identity, folder_fingerprint, format_1_fingerprint
 
 RELEASED = json.loads((ROOT / "tests" / "stored" / "released_names.json").read_bytes())
 SIGNATURES = {
@@ -77,7 +78,7 @@ def test_a_released_arm_keeps_its_identity(choice, monkeypatch):
 def released_run(tmp_path, tiny_folder, monkeypatch):
     """The command that wrote the stored folder. A model's files hold library versions, so its fingerprint is given."""
     out = shutil.copytree(ROOT / "tests" / "stored" / "format_1", tmp_path / "stored")
-    for module in ("train.runtime.identity", "train.run"):
+    for module in ("train.store.identity", "train.pipeline.run"):
         monkeypatch.setattr(f"{module}.folder_fingerprint", lambda *_: "9060f09fa184")
     options = ["recipe=smoke", f"model.name={tiny_folder}", f"traces={write_rows(tmp_path / 't.jsonl', traces(2))}"]
     options += ["sft.lora.rank=1", "sft.lora.alpha=1", "data.test_size=2", "evaluate.max_tokens=4", f"out={out}"]

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from train.config.settings import Columns
 from train.data.columns import RowReader
 from train.data.sources import read_source
 from train.errors import RunError
-from train.settings import Columns
 
 
 def read(path, text, responses=False, **columns):

@@ -14,16 +14,16 @@ from scipy import stats
 from tests.conftest import ROOT
 from tests.runs import results_of, run_here
 from train.errors import RunError
-from train.results import lengths, tables
-from train.results.comparison import compare, frontier
-from train.results.edits import find_edit
-from train.results.findings import load_findings
-from train.results.grid import Grid, as_csv
-from train.results.intervals import paired_bootstrap, wilson
-from train.results.records import Record, load_records, save_record
-from train.results.report import write_report, write_results_csv
-from train.results.traces import trace_sources
-from tts.pruning import remove_steps
+from train.reporting import lengths, tables
+from train.reporting.comparison import compare, frontier
+from train.reporting.edits import find_edit
+from train.reporting.findings import load_findings
+from train.reporting.grid import Grid, as_csv
+from train.reporting.intervals import paired_bootstrap, wilson
+from train.reporting.records import Record, load_records, save_record
+from train.reporting.report import write_report, write_results_csv
+from train.reporting.traces import trace_sources
+from tts.pruning.removal import remove_steps
 
 CONDITIONS = {"model.weights": "a", "evaluate.max_tokens": 100, "evaluate.samples": 1}
 BASE = Record("base", 0.0, 0, "b", "m", CONDITIONS, "set", {}, None, None, [1, 0, 1, 0], [100] * 4, 0, 0, "e0", None)
@@ -248,7 +248,9 @@ def test_an_edit_shows_removed_words_and_new_text():
 
 
 def test_accuracy_and_its_interval_do_not_change_with_the_sample_count(smoke, out, monkeypatch):
-    monkeypatch.setattr("train.stages.grade.judge", lambda _, gold, __: (gold, "correct" if int(gold) % 3 else "wrong"))
+    monkeypatch.setattr(
+        "train.pipeline.stages.grade.judge", lambda _, gold, __: (gold, "correct" if int(gold) % 3 else "wrong")
+    )
     monkeypatch.setattr("train.models.policy.Policy.stop_ids", range(1000))
     for samples in (1, 3):
         run_here(

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.runs import _records, settings_for, wandb_runs
-from train.results.records import Record, save_record
-from train.runtime.stage import Stage
-from train.runtime.store import write_jsonl
-from train.tracking import mode_of, track
+from train.reporting.records import Record, save_record
+from train.reporting.tracking import mode_of, track
+from train.store.files import write_jsonl
+from train.store.stage import Stage
 
 CONDITIONS = {"evaluate.max_tokens": 9, "evaluate.samples": 1}
 BASE = Record("base", 0, 0, "b", "m", CONDITIONS, "set", {}, None, None, [1, 1], [100, 100], 0, 0, "base", None)
@@ -19,7 +19,7 @@ TUNED = replace(BASE, method="tts", rate=0.5, correct=[1, 0], tokens=[40, 40], e
 
 @pytest.fixture
 def job(out, monkeypatch):
-    monkeypatch.setattr("train.tracking.job_id", lambda _: "job")
+    monkeypatch.setattr("train.reporting.tracking.job_id", lambda _: "job")
     settings = settings_for("model.name=my org/a model", "method=tts", "rate=0.5", f"out={out}", "wandb.mode=offline")
     return SimpleNamespace(settings=settings, decoder=None, problems=SimpleNamespace(test={"b": []}))
 

@@ -11,10 +11,11 @@ import torch
 from tests.conftest import ROOT
 from tests.runs import assert_same_adapter, results_of, rows_of, run_here, stages
 from train.errors import RunError
-from train.results.report import write_report
-from train.runtime import shards, store
+from train.pipeline.stages import score
+from train.reporting.report import write_report
+from train.runtime import shards
 from train.runtime.worker import explain
-from train.stages import score
+from train.store import files as store
 from tts import ScoredTrace, prune
 
 FULL = OSError(errno.ENOSPC, "No space left on device")
@@ -52,7 +53,9 @@ def test_only_rows_after_a_torn_line_are_redone(smoke, out, monkeypatch):
     (folder / "parts").mkdir(parents=True)
     (folder / "parts" / "rows-old.jsonl").write_bytes(b"".join(lines[:5]) + lines[5][:40])
     redone, own_items = [], shards.own_items
-    monkeypatch.setattr("train.stages.score.own_items", lambda job: redone.extend(own_items(job)) or own_items(job))
+    monkeypatch.setattr(
+        "train.pipeline.stages.score.own_items", lambda job: redone.extend(own_items(job)) or own_items(job)
+    )
     run_here(*smoke, "recipe=score")
     assert sorted(item["id"] for item in redone) == [5, 6, 7]
     assert [row["answer_logp"] for row in rows_of(out, "score")] == pytest.approx(

@@ -6,7 +6,7 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.runs import results_of, rows_of, run_here, stages, summary_of
-from train.runtime.store import read_jsonl
+from train.store.files import read_jsonl
 
 
 @pytest.fixture

@@ -3,13 +3,13 @@ import yaml
 
 from tests.runs import command, run_here, settings_for
 from tests.tiny import tiny_model
-from train import preflight
-from train.cli import CONF
+from train.config.command import CONF
 from train.errors import RunError
 from train.methods import Rewrite
 from train.models.policy import Policy
 from train.objectives.lora import lora_config
-from train.stages.dataset import training_row
+from train.pipeline import prepare as preflight
+from train.pipeline.stages.dataset import training_row
 
 CHOICES = [
     f"{group}={file.stem}"

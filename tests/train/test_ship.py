@@ -16,9 +16,9 @@ from tests.tiny import QUESTION, TEMPLATES, native_response, tiny_model, tiny_to
 from tests.train.mock_hub import TOKEN, MockHub
 from train.errors import RunError
 from train.methods import Rewrite
-from train.stages.dataset import training_row
-from train.stages.export_rows import conversations
-from train.tasks import run_job
+from train.pipeline.stages.dataset import training_row
+from train.pipeline.stages.export_rows import conversations
+from train.pipeline.tasks import run_job
 from tts import ChatFormat
 
 

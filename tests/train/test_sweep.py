@@ -4,7 +4,7 @@ import os
 import pytest
 
 from tests.runs import WITHOUT_CHILDREN, assert_same_adapter, command, results_of, run_here, stages, start, wandb_runs
-from train.runtime.store import read_jsonl
+from train.store.files import read_jsonl
 
 
 def test_a_sweep_scores_once_and_logs_each_arm_to_its_own_run(smoke, out, tmp_path):

@@ -8,16 +8,16 @@ from dataclasses import asdict, replace
 import pytest
 
 from tests.scored import scored_trace
-from train.results import problems
-from train.results.comparison import compare
-from train.results.findings import Finding
-from train.results.records import Record, load_records, save_record
-from train.results.report import write_report
-from train.runtime.stage import Stage
-from train.runtime.store import read_jsonl, write_json, write_jsonl
+from train.reporting import problems
+from train.reporting.comparison import compare
+from train.reporting.findings import Finding
+from train.reporting.records import Record, load_records, save_record
+from train.reporting.report import write_report
+from train.store.files import read_jsonl, write_json, write_jsonl
+from train.store.stage import Stage
 from train.studies.scores import analyze
 from tts import prune, prune_chain
-from tts.pruning import remove_steps
+from tts.pruning.removal import remove_steps
 
 MARKUP = "</script><script>window.hit=1</script><img src=x onerror='window.hit=1'><!--"
 CONDITIONS = {"evaluate.max_tokens": 100, "evaluate.samples": 2}

@@ -17,7 +17,7 @@ from train.decoding import transformers_engine, vllm_engine
 from train.decoding.request import Request
 from train.errors import RunError
 from train.models.policy import Policy
-from train.runtime.store import read_json, read_jsonl
+from train.store.files import read_json, read_jsonl
 
 
 class FakeLLM:

@@ -6,10 +6,10 @@ import pytest
 from tests.scored import scored_trace
 from tests.tiny import QUESTION
 from tts import prune, prune_chain, split_steps
-from tts.chain import answer_chain, chain_order
-from tts.links import count_ungrounded
-from tts.taxonomy import step_type
-from tts.variants import dropstep, tts_log
+from tts.pruning.chain import answer_chain, chain_order
+from tts.pruning.variants import dropstep, tts_log
+from tts.text.links import count_ungrounded
+from tts.text.taxonomy import step_type
 
 STEPS = {
     "Step 1: add.\n": 0.015,

@@ -7,13 +7,13 @@ import torch
 
 from tests.tiny import QUESTION, REASONING, TEMPLATES, native_response, tiny_model, tiny_tokenizer
 from tts import Core, Scorer, find_core, is_correct, prune_core, split_steps
-from tts.core import conclusion_in, possible_cuts, removal_order
-from tts.links import count_ungrounded
-from tts.mentions import spellings
-from tts.pruning import within_share
+from tts.pruning.core import conclusion_in, possible_cuts, removal_order
+from tts.pruning.removal import within_share
 from tts.scoring.core import _Reading
 from tts.scoring.reference import token_logps
-from tts.tokens import tokenize_response
+from tts.text.links import count_ungrounded
+from tts.text.mentions import spellings
+from tts.text.tokens import tokenize_response
 
 THRICE = "She has 15 + 9 = 24. So 24 - 5 = 19. Hmm, okay. Yes, 19.\n\nAgain it is 19. That is all.\n"
 
@@ -22,7 +22,7 @@ THRICE = "She has 15 + 9 = 24. So 24 - 5 = 19. Hmm, okay. Yes, 19.\n\nAgain it i
 def test_the_cut_is_at_the_first_step_that_states_the_answer_and_is_confident(family):
     scorer, response = Scorer(tiny_model(family), tiny_tokenizer()), native_response("smollm2", THRICE)
     steps, prompt = tokenize_response(scorer.chat, response).step_ids, scorer.chat.encode(scorer.chat.prompt(QUESTION))
-    cue, target = scorer.probe_ids("19")
+    cue, target = scorer.probe("19")
     contexts = {count: prompt + [token for step in steps[:count] for token in step] + cue for count in (2, 4, 5)}
     exits = {count: math.exp(token_logps(scorer.model, ids, target).sum()) for count, ids in contexts.items()}
     for confidence in (0, *(1.01 * p for p in exits.values()), *(0.99 * p for p in exits.values())):
@@ -36,7 +36,7 @@ def test_the_early_exit_may_spell_the_answer_as_the_step_does(family):
     scorer = Scorer(tiny_model(family), tiny_tokenizer())
     response = native_response("smollm2", "So 24 - 5 = 19. That is all.\n")
     ids = scorer.chat.encode(scorer.chat.prompt(QUESTION)) + tokenize_response(scorer.chat, response).step_ids[0]
-    probes = map(scorer.probe_ids, ["19.00", "19"])
+    probes = map(scorer.probe, ["19.00", "19"])
     given, written = (math.exp(token_logps(scorer.model, ids + cue, target).sum()) for cue, target in probes)
     assert given < written / 2
     for share, settled in ((0.999, True), (1.001, False)):

@@ -6,8 +6,8 @@ import pytest
 
 from tests.conftest import ROOT, read_jsonl
 from tts import is_correct
-from tts.grade import Verdict, gold_answer, grade
-from tts.numbers import number_value
+from tts.grading.grade import Verdict, gold_answer, grade
+from tts.text.numbers import number_value
 
 ANALYSIS = "<|channel|>analysis<|message|>I get 4."
 

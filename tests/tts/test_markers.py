@@ -8,12 +8,12 @@ import yaml
 from tests.conftest import ROOT, read_jsonl
 from tests.tiny import FINAL, QUESTION, REASONING, tiny_model, tiny_tokenizer
 from train.data.traces import mark_cut_off
-from train.records import Trace
+from train.rows import Trace
 from tts import ChatFormat, Scorer, UnscorableTrace, is_correct
-from tts.pruning import remove_steps
-from tts.responses import has_reasoning, split_response
+from tts.pruning.removal import remove_steps
 from tts.reward import RolloutReader
-from tts.tokens import tokenize_response
+from tts.text.responses import has_reasoning, split_response
+from tts.text.tokens import tokenize_response
 
 WORK = REASONING.strip()
 # Family -> its template in TRL's collection, its settings, and a response as it writes one

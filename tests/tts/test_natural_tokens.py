@@ -49,7 +49,7 @@ def test_every_math500_answer_is_measured_in_the_tokens_of_the_whole_text(public
 @pytest.mark.parametrize("answer", ["19", "-3", "\\frac{1}{2}", "(1, 2)"])
 def test_any_cue_with_a_brace_is_scored_as_its_public_text_says(cue, answer, small_tokenizer):
     model = tiny_model(vocab_size=len(small_tokenizer))
-    scorer = Scorer(model, small_tokenizer, cue=cue)
+    scorer = Scorer(model, small_tokenizer, cue=cue, merged_brace=False)
     scored = scorer.score("Why?", "One is 1. Two is 2. So \\boxed{2}", answer)
     assert scored.cue + scored.target == cue + answer + "}"
     before, target = map(scorer.chat.encode, (scored.cue, scored.target))

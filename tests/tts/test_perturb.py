@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from tts.perturb import perturb
+from tts.text.perturb import perturb
 
 
 def outcomes(step):

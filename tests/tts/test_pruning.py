@@ -4,8 +4,8 @@ import random
 import pytest
 
 from tts import ScoredTrace, Step, prune, split_steps
-from tts.pruning import lowest
-from tts.scored import Draw
+from tts.pruning.removal import lowest
+from tts.scoring.scored import Draw
 
 
 def scored(reasoning, scores, head="", final="So 7."):

@@ -26,7 +26,7 @@ def tokens_run(model):
 
 def assert_exact(scorer, question=QUESTION):
     scored = scorer.score(question, SHORT, "2")
-    expected = reference_logps(scorer.model, scorer.prepare(question, SHORT), *scorer.probe_ids("2"))
+    expected = reference_logps(scorer.model, scorer.prepare(question, SHORT), *scorer.probe("2"))
     torch.testing.assert_close([list(step.logp) for step in scored.steps], expected, atol=1e-4, rtol=0)
     return scored.answer_logp
 

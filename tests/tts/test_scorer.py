@@ -10,7 +10,7 @@ from peft import LoraConfig, get_peft_model
 
 from tests.tiny import FAMILIES, QUESTION, REASONING, RESPONSE, TEMPLATES, native_response, tiny_model, tiny_tokenizer
 from tts import ChatFormat, ScoredTrace, Scorer, UnscorableTrace, UnsupportedModel, prune
-from tts.answers import until_closing_brace
+from tts.grading.answers import until_closing_brace
 from tts.scoring.reference import reference_logps
 from tts.scoring.support import TESTED_MODEL_TYPES
 
@@ -23,7 +23,7 @@ def logps(scored, draw=0):
 
 def assert_equals_reference(scorer, scored, draw=0, tolerance=1e-4):
     trace = scorer.prepare(scored.question, scored.response)
-    expected = reference_logps(scorer.model, trace, *scorer.probe_ids(scored.answer), draw)
+    expected = reference_logps(scorer.model, trace, *scorer.probe(scored.answer), draw)
     torch.testing.assert_close(logps(scored, draw), torch.tensor(expected), atol=tolerance, rtol=0)
 
 
@@ -57,7 +57,7 @@ def test_every_family_equals_one_pass_per_probe(family, pass_tokens):
 
 def test_probes_equal_ones_built_from_the_public_text_alone():
     model, tokenizer = tiny_model(), tiny_tokenizer()
-    scored = Scorer(model, tokenizer).score(QUESTION, RESPONSE, answer="19")
+    scored = Scorer(model, tokenizer, merged_brace=False).score(QUESTION, RESPONSE, answer="19")
 
     def logp(*texts):
         *context, target = (tokenizer.encode(text, add_special_tokens=False) for text in (*texts, scored.target))
@@ -153,9 +153,9 @@ def test_draws_are_averaged_with_a_standard_error_and_survive_storage():
     assert ScoredTrace.from_dict(json.loads(json.dumps(scored.to_dict()))) == scored
 
 
-def test_merged_brace_adds_the_tokens_that_begin_with_the_brace():
+def test_every_token_that_closes_the_answer_counts_by_default():
     model, tokenizer = tiny_model(), tiny_tokenizer()
-    scorer = Scorer(model, tokenizer, merged_brace=True)
+    scorer = Scorer(model, tokenizer)
     scored = scorer.score(QUESTION, RESPONSE, answer="7")
     seven = tokenizer.convert_tokens_to_ids("7")
     ids = torch.tensor([[*scorer.prepare(QUESTION, RESPONSE).intact_ids, *scorer.cue_ids, seven]])

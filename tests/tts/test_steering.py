@@ -11,7 +11,7 @@ from tts import ChatFormat, Scorer
 from tts.steering import Directions, difference_of_means, steer, step_states
 from tts.steering.cases import find_cases, is_right
 from tts.steering.trials import Intervention, try_interventions
-from tts.tokens import tokenize_response
+from tts.text.tokens import tokenize_response
 
 CONTEXT, STEP = list(range(20, 45)), list(range(50, 57))
 STEP_TOKENS = range(len(CONTEXT), len(CONTEXT) + len(STEP))

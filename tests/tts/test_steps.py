@@ -5,7 +5,7 @@ import pytest
 from tests.conftest import ROOT, read_jsonl
 from tests.tiny import tiny_tokenizer
 from tts import ChatFormat, split_steps
-from tts.tokens import encode_in_context, tokenize_response
+from tts.text.tokens import encode_in_context, tokenize_response
 
 FRAGMENTS = [
     *("So", " x", " 3.14", ".", ". ", "!", "?", "\n", "\n\n", "\r\n", " ", "  ", "$", "$$", "\\[", "\\]", "\\(", "\\)"),

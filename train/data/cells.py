@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from train.data.names import plain
-from train.runtime.store import Row
+from train.store.files import Row
 
 
 class Number(str):

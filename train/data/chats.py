@@ -5,7 +5,7 @@ from typing import Any
 
 from train.data.cells import Unreadable, filled, listed, structure
 from train.data.names import CHAT_PARTS, CHATS, USUAL, plain
-from train.runtime.store import Row
+from train.store.files import Row
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
 _THOUGHTS = ("thinking", "reasoning")

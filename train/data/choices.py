@@ -12,7 +12,7 @@ from train.data.cells import filled, listed, structure, text
 from train.data.golds import bare_gold
 from train.data.names import WRONG_OPTION_COLUMN
 from train.errors import RunError
-from train.runtime.store import Row, digest
+from train.store.files import Row, digest
 
 _INSTRUCTION = "Answer with the letter of the best choice."
 _FIRST_LABEL = re.compile(r"(?<!\S)([(\[]?)([Aa])( ?[).:\]])")

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from train.config.settings import Columns
 from train.data.cells import filled, named_cells
 from train.data.chats import fill_from_chats, with_chats_opened
 from train.data.layout import NONE, Layout, columns_of, described, find_layout, missing
@@ -11,8 +12,7 @@ from train.data.responses import status_columns
 from train.data.rows import converted
 from train.data.sources import Source, read_source
 from train.errors import RunError
-from train.runtime.store import Row
-from train.settings import Columns
+from train.store.files import Row
 
 _PROBLEM_FIELDS = ["question", "context", "choices", "answer", "group"]
 

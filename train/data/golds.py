@@ -5,8 +5,8 @@ import unicodedata
 from typing import Any
 
 from train.data.cells import listed, structure, text
-from tts.answers import last_box
-from tts.grade import gold_answer
+from tts.grading.answers import last_box
+from tts.grading.grade import gold_answer
 
 MAX_GOLD_CHARS = 300
 

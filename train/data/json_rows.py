@@ -7,7 +7,7 @@ from typing import Any
 
 from train.data.cells import Number
 from train.data.names import KNOWN, USUAL, plain
-from train.runtime.store import Row
+from train.store.files import Row
 
 # Not through Arrow, which needs one type for a column and rounds long numbers.
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=lambda _: None)

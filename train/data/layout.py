@@ -8,7 +8,7 @@ from train.data.cells import Number, filled, listed
 from train.data.choices import holds_options
 from train.data.names import CHAT_PARTS, CHATS, OPTION_COLUMN, USUAL, WRONG_OPTION_COLUMN
 from train.errors import RunError
-from train.runtime.store import Row
+from train.store.files import Row
 
 NONE = ["none"]  # in data.columns: read no such column
 Layout = dict[str, list[str]]  # a field -> its columns

@@ -6,13 +6,13 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from train.config.settings import Settings
 from train.data.columns import RowReader
 from train.data.sources import read_source
 from train.errors import RunError
-from train.records import Problem, Trace, columns, typed
-from train.results.records import load_records
-from train.runtime.store import digest
-from train.settings import Settings
+from train.reporting.records import load_records
+from train.rows import Problem, Trace, columns, typed
+from train.store.files import digest
 
 Sets = dict[str, list[Problem]]
 

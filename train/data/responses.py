@@ -6,9 +6,9 @@ from train.data.cells import filled, structure, text
 from train.data.chats import generations, spoken, thought
 from train.data.layout import Layout
 from train.data.tables import check_not_an_error
-from train.runtime.store import Row
-from tts.markers import find_markers
-from tts.responses import join_response
+from train.store.files import Row
+from tts.text.markers import find_markers
+from tts.text.responses import join_response
 
 # A column -> the values that say that the response was cut off.
 _CUT_OFF = {

@@ -23,9 +23,9 @@ from train.data.tables import (
     may_hide_negatives,
 )
 from train.errors import RunError
-from train.runtime.store import Row
-from tts.answers import find_answer
-from tts.grade import is_correct
+from train.store.files import Row
+from tts.grading.answers import find_answer
+from tts.grading.grade import is_correct
 
 _LETTER = re.compile(r"(?:\\text\w*\{)?\(?([A-Ja-j])\)?\}?")
 _RARE = 0.05  # of a source's rows; a fault in more of them means a wrong column

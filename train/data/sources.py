@@ -14,9 +14,8 @@ from typing import IO, Any
 from train.data.json_rows import json_rows
 from train.data.tables import table_rows
 from train.data.word_problems import short_problems, sums, word_problems
-from train.errors import RunError
-from train.runtime.identity import first_line
-from train.runtime.store import Row
+from train.errors import RunError, first_line
+from train.store.files import Row
 
 # name -> what it means as `data.train` and as `data.test`. Where they are equal, test problems are held out.
 BENCHMARKS = {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from train.data.names import KNOWN, plain
-from train.runtime.store import Row
+from train.store.files import Row
 
 _SEPARATORS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 30

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from train.records import Trace
+from train.rows import Trace
 from tts import split_steps
-from tts.answers import last_box
-from tts.markers import GivenMarkers, as_markers, find_markers
-from tts.responses import is_thinking
+from tts.grading.answers import last_box
+from tts.text.markers import GivenMarkers, as_markers, find_markers
+from tts.text.responses import is_thinking
 
 
 def mark_cut_off(traces: list[Trace], markers: GivenMarkers = None) -> list[Trace]:

@@ -9,27 +9,27 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from train.config.settings import Strict, checked
 from train.decoding.dialogue import Dialogue, Reply, Task
 from train.decoding.request import Completion, Request
 from train.errors import RunError
-from train.settings import Section, checked
 from tts import ChatFormat
-from tts.answers import until_closing_brace
+from tts.grading.answers import until_closing_brace
 
 _ANSWER_TOKENS = 64
 _KEY = "decode.options"
 
 
-class _Concise(Section):
+class _Concise(Strict):
     request: str
 
 
-class _Budget(Section):
+class _Budget(Strict):
     tokens: int
     explain: bool
 
 
-class _EarlyExit(Section):
+class _EarlyExit(Strict):
     before: Annotated[list[Annotated[str, Field(pattern=r"\S")]], Field(min_length=1)]
     confidence: float = Field(ge=0, le=1)
     explain: bool

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from train.decoding.request import Request
-from train.runtime.store import digest, json_line, read_jsonl
+from train.store.files import digest, json_line, read_jsonl
 
 _PIECE = 16  # tokens in a line, and so the most that a kill takes from a response
 

@@ -8,9 +8,9 @@ from functools import partial
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
+from train.config.settings import Perturber
 from train.errors import RunError
-from train.runtime.store import Row
-from train.settings import Perturber
+from train.store.files import Row
 
 _KEPT = "Finished traces are kept, and the same command resumes."
 

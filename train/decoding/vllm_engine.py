@@ -10,10 +10,10 @@ from typing import Any
 
 from safetensors.torch import load_file, save_file
 
+from train.config.settings import Sampling
 from train.decoding.request import Completion, Follow, Note, Request
 from train.errors import RunError
 from train.models.policy import Policy
-from train.settings import Sampling
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM has kernels for
 _HYBRID_ROWS = 64  # vLLM will not start with more rows than it has Mamba states for, and its default is up to 1,024

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from train.settings import Settings
+from train.config.settings import Settings
 from tts import ChatFormat, ScoredTrace
-from tts.pruning import lowest, ranked, remove_steps, within_share
+from tts.pruning.removal import lowest, ranked, remove_steps, within_share
 
 
 @dataclass(frozen=True)

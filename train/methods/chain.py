@@ -2,8 +2,8 @@
 
 from train.methods import Context, Example
 from tts import prune_chain
-from tts.chain import answer_chain
-from tts.pruning import remove_steps
+from tts.pruning.chain import answer_chain
+from tts.pruning.removal import remove_steps
 
 
 def tts_chain(example: Example, context: Context) -> str:

@@ -9,19 +9,19 @@ from dataclasses import replace
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from train.config.settings import Settings, Strict, checked
 from train.errors import RunError
 from train.methods import Context, Example, Rewrite
-from train.settings import Section, Settings, checked
 from tts import Core, prune_core
-from tts.core import removal_order
+from tts.pruning.core import removal_order
 
 
-class _Measuring(Section):
+class _Measuring(Strict):
     confidence: float = Field(ge=0, lt=1, strict=True)
     longest_skip: NonNegativeInt = Field(strict=True)
 
 
-class _Writing(Section):
+class _Writing(Strict):
     final: str | None = Field(pattern="ANSWER")
     conclude: bool = Field(strict=True)
 

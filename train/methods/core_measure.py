@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from train.methods import Example
-from tts.grade import gold_answer
+from tts.grading.grade import gold_answer
 from tts.scoring.core import find_core
 from tts.scoring.scorer import Scorer
 

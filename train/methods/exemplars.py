@@ -1,10 +1,10 @@
 """The concise exemplars that ST-ICL shows the model."""
 
+from train.config.settings import Search
 from train.data.columns import read_traces
 from train.errors import RunError
-from train.records import Trace
-from train.settings import Search
-from tts.chat import join_response
+from train.rows import Trace
+from tts.text.chat import join_response
 
 # Model-written. Question, reasoning, answer.
 _BUILT_IN = [

@@ -1,7 +1,7 @@
 """Methods that rank steps and remove the lowest."""
 
 from train.methods import Context, Example
-from tts.variants import VARIANTS
+from tts.pruning.variants import VARIANTS
 
 
 def tts(example: Example, context: Context) -> str:

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import torch
 
-from train.errors import RunError
+from train.errors import RunError, first_line
 from train.runtime.gpus import has_gpu
-from train.runtime.identity import first_line
-from train.runtime.store import locked, read_json, write_json
+from train.store.files import locked, read_json, write_json
 
 _NARROWEST_FOR_BFLOAT16 = 256  # below this width a CPU spends its time on converting
 

@@ -13,10 +13,9 @@ from transformers import (
 from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.utils import logging as transformers_logging
 
-from train.errors import RunError
+from train.errors import RunError, first_line
 from train.models.int8 import quantize
 from train.models.policy import Policy
-from train.runtime.identity import first_line
 
 transformers_logging.disable_progress_bar()
 

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from train.errors import RunError
-from train.runtime.identity import first_line
-from train.runtime.store import Row
-from train.settings import Settings
+from train.config.settings import Settings
+from train.errors import RunError, first_line
+from train.store.files import Row
 from tts import ChatFormat
 
 if TYPE_CHECKING:

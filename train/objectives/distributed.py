@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
+from train.config.settings import Launch
 from train.objectives.output_head import project_labelled_tokens_only
 from train.runtime.worker import Job
-from train.settings import Launch
 
 
 def trainer_options(job: Job, batch_size: int, micro_batch_size: int) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, TrainerCallback
 
+from train.export.files import use_ordinary_modes
 from train.models.int8 import count_quantized
 from train.objectives.lora import check_adapter
 from train.runtime.shards import progress
-from train.runtime.store import write_json, write_jsonl
 from train.runtime.worker import Job
-from train.shipping.files import use_ordinary_modes
+from train.store.files import write_json, write_jsonl
 
 _WHOLE = "whole"
 

@@ -9,8 +9,8 @@ from peft import LoraConfig
 from safetensors import safe_open
 from transformers.pytorch_utils import Conv1D
 
+from train.config.settings import Lora, Model
 from train.errors import RunError
-from train.settings import Lora, Model
 
 _ROUTERS = {"gate", "router", "shared_expert_gate"}
 

@@ -7,7 +7,7 @@ from trl import DPOConfig, DPOTrainer
 
 from train.errors import RunError
 from train.objectives.arguments import config_arguments, model_arguments
-from train.records import TrainingRow
+from train.rows import TrainingRow
 from train.runtime.worker import Job
 
 

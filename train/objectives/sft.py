@@ -6,7 +6,7 @@ from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
 from train.objectives.arguments import config_arguments, model_arguments
-from train.records import TrainingRow
+from train.rows import TrainingRow
 from train.runtime.worker import Job
 
 IGNORED = -100

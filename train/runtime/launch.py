@@ -13,10 +13,10 @@ from typing import Literal
 
 import psutil
 
+from train.config.settings import Launch, Settings
 from train.errors import RunError
 from train.runtime.gpus import reserved
-from train.runtime.store import Row
-from train.settings import Launch, Settings
+from train.store.files import Row
 
 # "one": a single process. "replicas": independent copies of the model. "ranks": one training job.
 Layout = Literal["one", "replicas", "ranks"]

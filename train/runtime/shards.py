@@ -10,11 +10,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from train.config.settings import Settings
 from train.errors import RunError
 from train.runtime import launch
-from train.runtime.store import ROWS, Row, json_line, read_jsonl, write_jsonl
 from train.runtime.worker import Job
-from train.settings import Settings
+from train.store.files import ROWS, Row, json_line, read_jsonl, write_jsonl
 
 
 def map_rows(

@@ -13,12 +13,11 @@ from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 
-from train.errors import RunError
+from train.config.settings import Settings
+from train.errors import RunError, first_line
 from train.models.policy import Policy
-from train.runtime.identity import first_line
 from train.runtime.launch import kill_descendants
-from train.runtime.store import Row
-from train.settings import Settings
+from train.store.files import Row
 from tts import UnsupportedModel
 
 

@@ -6,19 +6,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from train.config.settings import Settings
 from train.errors import RunError
-from train.records import Trace, columns
-from train.run import Run
+from train.pipeline.run import Run
+from train.pipeline.stages.generate import generate
+from train.pipeline.stages.grade import grade
+from train.rows import Trace, columns
 from train.runtime.shards import map_rows, own_items, record
-from train.runtime.stage import Stage, contents
-from train.runtime.store import Row, digest
 from train.runtime.worker import Job
-from train.settings import Settings
-from train.stages.generate import generate
-from train.stages.grade import grade
+from train.store.files import Row, digest
+from train.store.stage import Stage, contents
 from tts import ChatFormat, ScoredTrace
-from tts.mentions import states_answer
-from tts.pruning import lowest, remove_steps
+from tts.pruning.removal import lowest, remove_steps
+from tts.text.mentions import states_answer
 
 REQUESTS = {"concise": "\nBe concise.", "word_limit": "\nLimit the answer to 100 words."}
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from train.results.intervals import paired_bootstrap
-from train.runtime.stage import Stage, cached, contents
-from train.runtime.store import ROWS, Row, write_jsonl
+from train.reporting.intervals import paired_bootstrap
+from train.store.files import ROWS, Row, write_jsonl
+from train.store.stage import Stage, cached, contents
 from tts import ScoredTrace
-from tts.chain import chain_order
-from tts.pruning import ranked
-from tts.scored import DECORATIVE
-from tts.taxonomy import STEP_TYPES, count_types
+from tts.pruning.chain import chain_order
+from tts.pruning.removal import ranked
+from tts.scoring.scored import DECORATIVE
+from tts.text.taxonomy import STEP_TYPES, count_types
 
 VIEWER_TRACES = 300
 HISTOGRAM_BINS, POSITION_BINS = 20, 10

@@ -5,17 +5,17 @@ from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 
+from train.config.settings import Steer
 from train.errors import RunError
-from train.records import Trace, columns
-from train.run import Run
+from train.pipeline.run import Run
+from train.rows import Trace, columns
 from train.runtime import launch
 from train.runtime.shards import map_rows
-from train.runtime.stage import Stage, contents
-from train.runtime.store import Row, digest, write_jsonl
 from train.runtime.worker import Job
-from train.settings import Steer
+from train.store.files import Row, digest, write_jsonl
+from train.store.stage import Stage, contents
 from tts import ScoredTrace
-from tts.variants import VARIANTS
+from tts.pruning.variants import VARIANTS
 
 DIRECTIONS = "directions.safetensors"
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 
+from train.config.settings import Steer
 from train.runtime.shards import own_items, progress, record
-from train.runtime.store import Row, digest, read_jsonl
 from train.runtime.worker import Job
-from train.settings import Steer
+from train.store.files import Row, digest, read_jsonl
 from tts import ScoredTrace
 from tts.scoring.scorer import Scorer
 from tts.steering import Directions, difference_of_means, step_states

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate, islice
 
-from tts.core import Core, conclusion_in, possible_cuts, removal_order
 from tts.errors import UnscorableTrace
-from tts.mentions import spellings
-from tts.responses import final_answer
+from tts.pruning.core import Core, conclusion_in, possible_cuts, removal_order
 from tts.scoring.prefix_tree import ROOT
 from tts.scoring.runner import Read
 from tts.scoring.scorer import MAX_STEPS, Scorer
 from tts.scoring.support import context_limit
-from tts.tokens import tokenize_response
+from tts.text.mentions import spellings
+from tts.text.responses import final_answer
+from tts.text.tokens import tokenize_response
 
 
 def find_core(

@@ -7,8 +7,8 @@ bare brace, so there the brace belongs to the target.
 from collections.abc import Sequence
 from functools import cached_property
 
-from tts.chat import ChatFormat
-from tts.tokens import encode_in_context
+from tts.text.chat import ChatFormat
+from tts.text.tokens import encode_in_context
 
 
 class Cue:

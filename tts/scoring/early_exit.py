@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tts.answers import until_closing_brace
+from tts.grading.answers import until_closing_brace
 from tts.scoring.cue import Cue
 from tts.scoring.runner import TreeRunner
 

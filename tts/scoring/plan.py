@@ -1,7 +1,7 @@
 """Lay a trace's probes out in the tree: two trunks, a side branch per step on each, and a cue at every tip."""
 
 from tts.scoring.prefix_tree import ROOT
-from tts.scoring.probes import Perturbation, Trace
+from tts.scoring.probes import Perturbation, TokenizedTrace
 from tts.scoring.runner import Read, TreeRunner
 
 # Steps are laid out in groups, trunks before side branches. That keeps the mask block-sparse,
@@ -12,7 +12,9 @@ _STEPS_PER_GROUP = 32
 class ProbePlan:
     """A tip is the node that a cue follows. Probes with equal tokens share a tip, so they tie exactly."""
 
-    def __init__(self, runner: TreeRunner, trace: Trace, cue: list[int], target: list[tuple[int, ...]]) -> None:
+    def __init__(
+        self, runner: TreeRunner, trace: TokenizedTrace, cue: list[int], target: list[tuple[int, ...]]
+    ) -> None:
         self._runner, self._trace, self._target = runner, trace, target
         self._suffix = cue + [tokens[0] for tokens in target[:-1]]  # the last token is read, never run
         self.reads: dict[int, list[Read]] = {}

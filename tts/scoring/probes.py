@@ -5,9 +5,9 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tts.chat import ChatFormat, final_answer
-from tts.perturb import needs_distortion, perturb
-from tts.tokens import TokenizedResponse, encode_in_context, tokenize_response
+from tts.text.chat import ChatFormat, final_answer
+from tts.text.perturb import needs_distortion, perturb
+from tts.text.tokens import TokenizedResponse, encode_in_context, tokenize_response
 
 Distort = Callable[[str, str], str | None]  # from a question and a step without its surrounding whitespace
 
@@ -22,7 +22,7 @@ class Perturbation:
 
 
 @dataclass(frozen=True)
-class Trace:
+class TokenizedTrace:
     """A question and its response as tokens, with the perturbations of each draw."""
 
     question: str
@@ -46,14 +46,14 @@ class Trace:
 
 def prepare_trace(
     chat: ChatFormat, question: str, response: str, seed: int, draws: int, distort: Distort | None
-) -> Trace:
+) -> TokenizedTrace:
     """Tokenise a response, and perturb each of its steps `draws` times."""
     prompt = chat.prompt(question)
     tokenized = tokenize_response(chat, response)
     # Seeded by content, so that scores do not depend on order, batching, sharding or who wrote the opening tag.
     content = hashlib.sha256(repr((question, "".join(tokenized.steps).strip())).encode()).hexdigest()
     distorted = [_distorted(question, step, distort) for step in tokenized.steps]
-    return Trace(
+    return TokenizedTrace(
         question=question,
         prompt=prompt + tokenized.opening,
         prompt_ids=chat.encode(prompt) + tokenized.opening_ids,

@@ -4,18 +4,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tts.chat import ChatFormat
 from tts.errors import UnscorableTrace
-from tts.scored import Draw, ScoredTrace, Step
+from tts.grading.grade import Verdict, compare
 from tts.scoring.cue import Cue
 from tts.scoring.early_exit import MAX_ANSWER_TOKENS, early_exit_answers
 from tts.scoring.plan import ProbePlan
 from tts.scoring.prefix_tree import ROOT
-from tts.scoring.probes import Distort, Trace, prepare_trace
+from tts.scoring.probes import Distort, TokenizedTrace, prepare_trace
 from tts.scoring.recurrent import recurrent_layers
 from tts.scoring.runner import AroundPass, TreeRunner
+from tts.scoring.scored import Draw, ScoredTrace, Step
 from tts.scoring.shared_prompt import SharedPrompt
 from tts.scoring.support import choose_kernels, context_limit
+from tts.text.chat import ChatFormat
 
 DEFAULT_CUE = "\nThe final result is \\boxed{"
 MAX_STEPS = 10_000
@@ -23,7 +24,7 @@ MAX_STEPS = 10_000
 
 @dataclass(frozen=True)
 class _Request:
-    trace: Trace
+    trace: TokenizedTrace
     given_answer: str | None
 
 
@@ -35,7 +36,7 @@ class Scorer:
         cue: what makes the model answer early. It ends with an opening brace, which is tokenised with the answer.
         seed: seeds the perturbations, together with the trace and the step's index.
         draws: how many perturbations of each step are averaged.
-        merged_brace: also count tokens that merge the closing brace with what follows it, such as `}.`.
+        merged_brace: count every token that closes the answer, such as `}.`. False counts only the bare brace.
         distort: (question, step) -> a perturbed version of a step that has no number, or None to drop the step.
         pass_tokens: tokens in one pass, which bounds memory; by default 8,192 on a GPU and 2,048 elsewhere.
         attention: "flex", "blocked", or "auto" for the first on GPUs and the second elsewhere.
@@ -53,7 +54,7 @@ class Scorer:
         cue: str = DEFAULT_CUE,
         seed: int = 0,
         draws: int = 1,
-        merged_brace: bool = False,
+        merged_brace: bool = True,
         distort: Distort | None = None,
         pass_tokens: int | None = None,
         attention: str = "auto",
@@ -81,9 +82,13 @@ class Scorer:
         return scored
 
     def score_many(
-        self, traces: Iterable[tuple[str, str]], answers: Sequence[str | None] | None = None
+        self, traces: Iterable[tuple[str, str]], answers: Sequence[str | None] | None = None, own_answer: bool = False
     ) -> Iterator[ScoredTrace | UnscorableTrace]:
-        """Score (question, response) pairs, short ones in shared passes. Yields a result or a refusal for each."""
+        """Score (question, response) pairs, short ones in shared passes. Yields a result or a refusal for each.
+
+        With `own_answer`, an early exit that disagrees with the response is replaced by the response's answer.
+        Use that for training rows, which would otherwise be pruned by their effect on some other answer.
+        """
         group: list[_Request] = []
         tokens = 0
         for index, (question, response) in enumerate(traces):
@@ -91,7 +96,7 @@ class Scorer:
             request = _Request(trace, None if answers is None or answers[index] is None else str(answers[index]))
             refusal, length = self._refusal(request), trace.longest_context - len(self._shared_prompt.ids)
             if group and (refusal or tokens + length > self.pass_tokens):
-                yield from self._score_group(group)
+                yield from self._score_group(group, own_answer)
                 group, tokens = [], 0
             if refusal:
                 yield refusal
@@ -99,9 +104,9 @@ class Scorer:
                 group.append(request)
                 tokens += length
         if group:
-            yield from self._score_group(group)
+            yield from self._score_group(group, own_answer)
 
-    def prepare(self, question: str, response: str) -> Trace:
+    def prepare(self, question: str, response: str) -> TokenizedTrace:
         """The tokens of a trace's steps and of their perturbations."""
         return prepare_trace(self.chat, question, response, self.seed, self.draws, self._distort)
 
@@ -140,9 +145,9 @@ class Scorer:
             return UnscorableTrace("too_long", f"it has {len(trace.response.steps):,} steps; at most {MAX_STEPS:,}")
         return None
 
-    def _score_group(self, group: list[_Request]) -> list[ScoredTrace | UnscorableTrace]:
+    def _score_group(self, group: list[_Request], own_answer: bool) -> list[ScoredTrace | UnscorableTrace]:
         runner = self.new_runner()
-        answers = self._answers(runner, group)
+        answers = self._answers(runner, group, own_answer)
         if recurrent_layers(self.model):
             # Running the trunk again is cheaper than holding every layer's state at each of its steps.
             runner = self.new_runner()
@@ -160,19 +165,22 @@ class Scorer:
                 results.append(UnscorableTrace("no_answer", "neither the early exit nor the response gives an answer"))
         return results
 
-    def _answers(self, runner: TreeRunner, group: list[_Request]) -> list[tuple[str | None, str]]:
+    def _answers(self, runner: TreeRunner, group: list[_Request], own_answer: bool) -> list[tuple[str | None, str]]:
         """y* and its source, for each request."""
         unknown = [request.trace for request in group if request.given_answer is None]
         tips = [runner.tree.extend(ROOT, trace.intact_ids) for trace in unknown]
         decoded = iter(self.early_exits(runner, tips, [trace.own_answer for trace in unknown]))
         answers: list[tuple[str | None, str]] = []
         for request in group:
+            own = request.trace.own_answer
             if request.given_answer is not None:
                 answers.append((request.given_answer, "given"))
-            elif answer := next(decoded):
-                answers.append((answer, "early_exit"))
+            elif not (answer := next(decoded)):
+                answers.append((own, "response"))
+            elif own_answer and own and compare(answer, own) is not Verdict.CORRECT:
+                answers.append((own, "overruled"))
             else:
-                answers.append((request.trace.own_answer, "response"))
+                answers.append((answer, "early_exit"))
         return answers
 
     def probe(self, answer: str) -> tuple[list[int], list[tuple[int, ...]]]:
@@ -182,7 +190,7 @@ class Scorer:
         return cue, [*((token,) for token in body), (last, *merged)]
 
     def _assemble(
-        self, trace: Trace, answer: str, source: str, plan: ProbePlan, logps: dict[int, float]
+        self, trace: TokenizedTrace, answer: str, source: str, plan: ProbePlan, logps: dict[int, float]
     ) -> ScoredTrace:
         steps = []
         for index, (text, ids) in enumerate(zip(trace.response.steps, trace.response.step_ids, strict=True)):

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tts.chat import ChatFormat
 from tts.scoring.attention import KernelFactory
 from tts.scoring.cue import common_prefix
 from tts.scoring.reference import token_logps
 from tts.scoring.runner import AroundPass, TreeRunner
+from tts.text.chat import ChatFormat
 
 MIN_TOKENS = 64  # fewer cost about as much as the check that the model is unchanged
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from itertools import groupby
 
-from tts.grade import Verdict, compare
-from tts.scored import ScoredTrace
+from tts.grading.grade import Verdict, compare
 from tts.scoring.prefix_tree import ROOT
-from tts.scoring.probes import Trace
+from tts.scoring.probes import TokenizedTrace
+from tts.scoring.scored import ScoredTrace
 from tts.scoring.scorer import Scorer
-from tts.taxonomy import step_type
+from tts.text.taxonomy import step_type
 
 ENGAGEMENT, DISENGAGEMENT, SELF_VERIFICATION = TESTS = ("engagement", "disengagement", "self_verification")
 
@@ -67,7 +67,7 @@ def _decorative_checks(scored: ScoredTrace) -> list[range]:
     return spans
 
 
-def _check_case(trace: Trace, span: range) -> Case:
+def _check_case(trace: TokenizedTrace, span: range) -> Case:
     context = trace.prompt_ids + _joined(trace.perturbations[0].context_ids[: span.start])
     return Case(SELF_VERIFICATION, span.start, context, _joined(trace.response.step_ids[span.start : span.stop]))
 

@@ -13,10 +13,10 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from tts.chat import ChatFormat
 from tts.scoring.runner import inference
 from tts.steering.residual import decoder_layers, rewriting
-from tts.tokens import tokenize_response
+from tts.text.chat import ChatFormat
+from tts.text.tokens import tokenize_response
 
 FORMAT = 1
 

@@ -1,0 +1,170 @@
+"""The `ttsprune` command: Hydra composes each job, and this file alone knows that."""
+
+import logging
+import os
+import re
+import shlex
+import signal
+import sys
+import traceback
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from train.config.overrides import quote_overrides
+from train.config.settings import Settings, validate
+from train.errors import RunError, first_line
+from train.pipeline.tasks import run_job
+from train.reporting.report import write_report, write_results_csv
+from train.reporting.tables import aligned, as_terminal
+from train.reporting.tracking import log_summary, mode_of
+from train.store.files import Row, read_json, write_json
+
+CONF = Path(__file__).parent.parent / "conf"
+_SECRET = re.compile(r"((?:url|hf_token|api_key_env)[=:]).*")  # refused if they hold one, but named in the refusal
+
+log = logging.getLogger(__name__)
+
+# Cached, so that a job which a launcher starts in another process reports to the command's folder.
+OmegaConf.register_new_resolver("pid", os.getpid, replace=True, use_cache=True)
+
+
+class Invocation(Callback):
+    """Remembers where Hydra puts this command's jobs. They may run on other machines, so they report by file."""
+
+    folder: Path | None = None
+
+    def on_run_start(self, config: DictConfig, **_: Any) -> None:
+        Invocation.folder = Path(config.hydra.run.dir)
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        Invocation.folder = Path(config.hydra.sweep.dir)
+        if config.hydra.launcher._target_.endswith(".SlurmLauncher"):
+            _ask_for_resources(config)
+
+
+def _ask_for_resources(config: DictConfig) -> None:
+    """submitit's defaults are no GPU, one core and an hour. Slurm refuses a resource that is asked for in two ways."""
+    given = {override.partition("=")[0].rpartition(".")[2] for override in config.hydra.overrides.hydra}
+    with read_write(slurm := config.hydra.launcher):
+        given |= {key for key in slurm if slurm[key] is not None and (key, slurm[key]) != ("timeout_min", 60)}
+        given |= {key.replace("-", "_") for key in slurm.additional_parameters}
+        if given.isdisjoint({"gpus", "gpus_per_node", "gpus_per_task", "gres"}):
+            slurm.gpus_per_node = max(config.launch.processes, config.launch.gpus_per_model)
+        if given.isdisjoint({"cpus_per_task", "cpus_per_gpu"}):
+            slurm.cpus_per_task = 8
+        if given.isdisjoint({"timeout_min", "time"}):
+            slurm.timeout_min = 720
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is handled like Ctrl-C
+    os.environ["PYTHONSAFEPATH"] = "1"  # or a child would import the working folder's train.py in place of our package
+    if "--version" in sys.argv[1:]:  # Hydra would print its own
+        print(f"ttsprune {version('ttsprune')}")
+        return
+    sys.argv[1:] = quote_overrides(sys.argv[1:])
+    try:
+        hydra.main(str(CONF), "config", version_base="1.3")(job)()
+        if Invocation.folder:  # not after --help or --cfg
+            sys.exit(_conclude(Invocation.folder))
+    except KeyboardInterrupt:
+        print("\ninterrupted; the same command resumes", file=sys.stderr)
+        sys.exit(130)
+    except (RunError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+def job(config: DictConfig) -> None:
+    """Never raises, so that the other jobs of a sweep go on under every launcher."""
+    _set_up_logging()
+    context = HydraConfig.get()
+    folder = Path(context.runtime.output_dir)
+    sweeping = context.mode is not None and context.mode.name == "MULTIRUN"
+    overrides = " ".join(_SECRET.sub(r"\1...", override) for override in context.overrides.task)
+    outcome: Row = {"job": overrides, "sweep": sweeping, "status": "failed"}
+    try:
+        write_json(folder / "job.json", outcome | {"error": "it did not finish"})
+        settings = to_settings(config)
+        outcome["settings"] = settings.model_dump(mode="json")
+        paths = run_job(settings, group=(folder.parent if sweeping else folder).name, sweep=sweeping)
+        if settings.dry_run:
+            outcome["plan"] = paths.pop("plan")
+        elif sweeping:
+            write_results_csv(settings.out)  # a long sweep can be read while it runs
+        outcome |= {"status": "finished", "paths": {name: str(path) for name, path in paths.items()}}
+    except (RunError, OSError) as error:
+        outcome["error"] = str(error)
+    except Exception as error:
+        traceback.print_exc()
+        outcome["error"] = f"{type(error).__name__}: {first_line(error)}"
+    if sweeping and "error" in outcome:
+        log.warning("this job failed: %s", outcome["error"])
+    write_json(folder / "job.json", outcome)
+
+
+def to_settings(config: DictConfig) -> Settings:
+    try:
+        return validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    except MissingMandatoryValue as error:
+        raise RunError(f"{error.full_key} is not set; set it, or choose a recipe such as recipe=demo") from error
+    except OmegaConfBaseException as error:
+        raise RunError(f"{error.full_key}: {first_line(error)}") from error
+
+
+def _conclude(folder: Path) -> int:
+    """Show what all the jobs came to, and return the exit status."""
+    _set_up_logging()
+    files = sorted(folder.rglob("job.json"), key=lambda file: (len(file.parent.name), file))
+    outcomes = [read_json(file) for file in files]
+    finished = [outcome for outcome in outcomes if outcome["status"] == "finished"]
+    for outcome in {outcome["settings"]["out"]: outcome for outcome in finished if "plan" not in outcome}.values():
+        _show_report(validate(outcome["settings"]), folder.name, outcome["sweep"])
+    for outcome in finished:
+        if "plan" in outcome:
+            print(f"\nPlan for {outcome['job']}\n\n{outcome['plan']}")
+        for name, path in outcome["paths"].items():
+            print(f"{name}: {path}" + (f"  ({outcome['job']})" if outcome["sweep"] else ""))
+    for outcome in outcomes:
+        if "error" in outcome:
+            print(
+                f"{'failed: ' + outcome['job'] if outcome['sweep'] else 'error'}: {outcome['error']}", file=sys.stderr
+            )
+    return 0 if outcomes and len(finished) == len(outcomes) else 1
+
+
+def _show_report(settings: Settings, group: str, sweep: bool) -> None:
+    if report := write_report(settings.out, settings.report.against):
+        wanted = {"score": "scores", "compare": ""}.get(settings.task, settings.task)
+        for section in (section for section in report.sections if section.name.startswith(wanted)):
+            print(f"\n{section.title}", *(aligned(g.caption, g.header, g.rows) + "\n" for g in section.grids), sep="\n")
+        if report.tables and (settings.evaluates or settings.task == "compare"):
+            print(f"\n{as_terminal(report.tables)}\n")
+            if sweep or settings.task == "compare":
+                log_summary(settings, group, report.rows, report.plots, report.differences)
+        print(f"report: {settings.out / 'report.html'}")
+    if mode_of(settings) == "offline":
+        runs = shlex.quote(str(settings.out / "wandb"))
+        print(f"W&B logged offline; to upload: wandb login && wandb sync {runs}/offline-run-*")
+
+
+def _set_up_logging() -> None:
+    logger, handler = logging.getLogger("train"), logging.StreamHandler()
+    handler.addFilter(_label)
+    handler.setFormatter(logging.Formatter("%(label)s%(message)s"))
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    # Hydra turns every library's chatter on; keep only its own.
+    logging.getLogger("hydra").setLevel(logging.INFO)
+    logging.getLogger().setLevel(logging.WARNING)
+
+
+def _label(record: logging.LogRecord) -> bool:
+    record.label = "warning: " if record.levelno >= logging.WARNING else ""
+    return True

@@ -1,0 +1,1 @@
+"""Tasks and their stages. Start reading in `tasks`."""

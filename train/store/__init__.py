@@ -1,0 +1,1 @@
+"""What a run keeps under `out`, and how each piece is named."""

@@ -1,0 +1,94 @@
+"""What a model or a piece of code is, by content, so that a changed one never reuses another's results."""
+
+import ast
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import xxhash
+
+from train.errors import RunError, first_line
+from train.store.files import digest, read_json, write_json
+
+_MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".tiktoken", ".py"}
+_READ_BY_LOADERS = re.compile(
+    r".*\.(safetensors|jinja|model|tiktoken|index\.json)|(pytorch_|adapter_)?model.*\.bin|(vocab|merges).*|tokenizer.*"
+    r"|((adapter|generation)_)?config\.json|(special_tokens_map|added_tokens|chat_template|tekken)\.json"
+)
+_REMEMBER_FROM_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Identity:
+    fingerprint: str
+    revision: str | None  # the Hub commit that every stage of this run loads
+
+
+def identify(key: str, name: str, revision: str | None, out: Path) -> Identity:
+    """`name` is a local folder or a Hub id; `key` is the setting that gave it."""
+    folder = Path(name)
+    if folder.is_dir():
+        if not (folder / "config.json").exists():
+            hint = "; give an adapter as model.adapter" if (folder / "adapter_config.json").exists() else ""
+            raise RunError(f"{key}={name}: the folder has no config.json{hint}")
+        return Identity(folder_fingerprint(folder, out), None)
+    if name.startswith(("/", ".", "~")):
+        raise RunError(f"{key}={name}: there is no such folder")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        commit = Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+    except Exception as error:
+        raise RunError(f"{key}={name} is not a local folder, and the Hub says: {first_line(error)}") from error
+    return Identity(f"{name}@{commit}", commit)
+
+
+def folder_fingerprint(folder: Path, out: Path) -> str:
+    """Of the files that loading reads, so that notes and logs beside them change nothing."""
+    own_code = any(b"auto_map" in file.read_bytes() for file in folder.glob("*config.json"))
+    files = [file for file in folder.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file()]
+    read = [file for file in files if _READ_BY_LOADERS.fullmatch(file.name) or (own_code and file.suffix == ".py")]
+    fingerprint = digest({file.name: file_hash(file, out) for file in read})
+    alias = out / ".hashes" / f"model-{fingerprint}"
+    if len(read) < len(files) and not alias.exists():
+        old = format_1_fingerprint(folder, out)
+        if any(old.encode() in manifest.read_bytes() for manifest in out.glob("*/manifest.json")):
+            write_json(alias, {"hash": old})
+    return str(read_json(alias)["hash"]) if alias.exists() else fingerprint
+
+
+def format_1_fingerprint(folder: Path, out: Path) -> str:
+    """It counted every file that might be a model's. Stages stored under it go on under it."""
+    files = [file for file in folder.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file()]
+    return digest({file.name: file_hash(file, out) for file in files})
+
+
+def code_digest(files: Iterable[Path]) -> str:
+    """Of Python files, whatever their names, comments, docstrings and layout."""
+    return digest(sorted(_code(file.read_bytes()) for file in files))
+
+
+@cache
+def _code(source: bytes) -> str:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            del node.body[0]
+    return ast.unparse(tree)
+
+
+def file_hash(file: Path, out: Path) -> str:
+    """Weights take minutes to read, so their hash is remembered until the file is touched."""
+    status = file.stat()
+    note = out / ".hashes" / digest([str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    if note.exists():
+        return str(read_json(note)["hash"])
+    hasher = xxhash.xxh3_128()
+    with file.open("rb") as stream:
+        while block := stream.read(2**24):
+            hasher.update(block)
+    if status.st_size >= _REMEMBER_FROM_BYTES:
+        write_json(note, {"hash": hasher.hexdigest()})
+    return hasher.hexdigest()

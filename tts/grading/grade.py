@@ -1,0 +1,139 @@
+"""Decide whether a response gives the gold answer."""
+
+import re
+from enum import StrEnum
+
+from tts.grading.answers import boxed, find_answer
+from tts.grading.notation import as_words, normalized, without_unit
+from tts.grading.symbolic import symbolically_equal
+from tts.text.markers import GivenMarkers
+from tts.text.numbers import number_value
+from tts.text.responses import visible_text
+
+GRADER_VERSION = 1  # raise it whenever a verdict can change: stored responses are then graded again
+MAX_ANSWER_CHARS = 1000  # longer answers are compared as text only
+
+_YES_OR_NO = ("yes", "no", "true", "false")
+_IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")  # 1 1/2 is not 11/2
+_GOLD_CHOICE = re.compile(r"\(?([A-J])\)?|\(([a-j])\)")
+_CHOICE = re.compile(
+    r"(?i:(?:option|choice) )?"
+    r"[(\[]? ?(?P<letter>[A-Ja-j])(?:(?: ?[)\].:]| [-–—]|[-–—](?=[a-z]{3})| (?=\())(?P<rest>.*))?"
+)
+_ANOTHER_CHOICE = re.compile(r"[ ,/]*(?:and |or )?(?:\([A-J]\)|[A-J](?:[),]|\Z))")
+_LABEL = re.compile(r"\A\\(?:text|textbf|mathrm)\{\([A-J]\) ?\} ?(?=\S)")  # of the choice whose value follows
+_NAME = re.compile(r"[A-Z]{2}|(?=[^\W\d_]{3}|.* [^\W\d_]{3})[^\W\d_]+(?:[ '-][^\W\d_]+)*")  # two small letters multiply
+_TIME = re.compile(r"(\d\d?)(?: ?: ?([0-5]\d)(?::([0-5]\d))?)? ?(?:([ap])\.? ?m\.?|o'clock)?", re.IGNORECASE)
+_IN_BASE = re.compile(r"\(?(-?\d[\dA-F.]*)\)?(?: ?_ ?\{? ?\(?(\w+)\)? ?\}?| \(?base[ -](\w+)\)?)?")
+_E_NOTATION = re.compile(r"(?<![\w.])(\d+\.?\d*)[eE]\+?(-?\d+)")
+_EULER = re.compile(r"(?<![A-Za-z])e(?![A-Za-z])")
+
+
+class Verdict(StrEnum):
+    """What grading found. Only CORRECT counts as right."""
+
+    CORRECT = "correct"
+    WRONG = "wrong"
+    NO_ANSWER = "no_answer"
+    TIMEOUT = "timeout"
+
+
+def is_correct(response: str, gold: str | float, markers: GivenMarkers = None) -> bool:
+    """Whether the final answer of `response` equals `gold`. Bounded in time, and safe in any thread.
+
+    `markers` open and close the reasoning; give them only if they are of no known family or shape.
+    """
+    return grade(response, gold, markers) is Verdict.CORRECT
+
+
+def grade(response: str, gold: str | float, markers: GivenMarkers = None) -> Verdict:
+    """As `is_correct`, with the reason where it is not."""
+    return judge(response, gold, markers)[1]
+
+
+def judge(response: str, gold: str | float, markers: GivenMarkers = None) -> tuple[str | None, Verdict]:
+    """The answer that is read from `response`, and its verdict."""
+    wanted = gold_answer(gold)
+    answer = find_answer(visible_text(response, markers), yes_or_no=as_words(wanted).lower() in _YES_OR_NO)
+    return (None, Verdict.NO_ANSWER) if answer is None else (answer.text, compare(answer.text, wanted))
+
+
+def gold_answer(gold: str | float) -> str:
+    """The bare answer in a gold cell, which may be a worked solution that ends in `####` or a box."""
+    text = str(gold)
+    if box := boxed(text):
+        return box.text
+    return text.rpartition("####")[2].strip()
+
+
+def compare(answer: str, gold: str) -> Verdict:
+    """Compare two bare answers: as text, then by the first kind that both are of, and only then symbolically."""
+    answer, gold = normalized(answer), normalized(gold)
+    if _IDLE_SPACE.sub("", as_words(answer)) == _IDLE_SPACE.sub("", as_words(gold)):
+        return Verdict.CORRECT
+    if max(len(answer), len(gold)) > MAX_ANSWER_CHARS:
+        return Verdict.WRONG
+    # math-verify would read a name as a product and a time as a quotient, and would drop a base.
+    for same in (_same_choice, _same_name, _same_time, _same_in_base):
+        if (equal := same(as_words(answer), as_words(gold))) is not None:
+            return Verdict.CORRECT if equal else Verdict.WRONG
+    answer, gold = without_unit(_LABEL.sub("", answer)), without_unit(gold)
+    if (equal := _same_number(as_words(answer), as_words(gold))) is None:
+        equal = symbolically_equal(*_with_powers_of_ten(answer, gold))
+    return Verdict.TIMEOUT if equal is None else Verdict.CORRECT if equal else Verdict.WRONG
+
+
+def _with_powers_of_ten(*texts: str) -> tuple[str, ...]:
+    """math-verify takes the e of 4.5e33 for Euler's number. In 2e-1 it is, if the other answer has one too."""
+    spelt = tuple(_E_NOTATION.sub(r"\1\\times 10^{\2}", text) for text in texts)
+    return texts if any(map(_EULER.search, spelt)) else spelt
+
+
+# Each of these gives None where the two answers are not of its kind.
+
+
+def _same_choice(answer: str, gold: str) -> bool | None:
+    if not (wanted := _GOLD_CHOICE.fullmatch(gold)):
+        return None
+    choice = _CHOICE.fullmatch(answer)
+    if choice is None or _ANOTHER_CHOICE.match(choice["rest"] or ""):
+        return False
+    return choice["letter"].upper() == (wanted[1] or wanted[2]).upper()
+
+
+def _same_name(answer: str, gold: str) -> bool | None:
+    if gold.lower() in _YES_OR_NO or (_NAME.fullmatch(gold) and _NAME.fullmatch(answer)):
+        return answer.casefold().removeprefix("the ") == gold.casefold().removeprefix("the ")
+    return None
+
+
+def _same_time(answer: str, gold: str) -> bool | None:
+    first, second = _TIME.fullmatch(answer), _TIME.fullmatch(gold)
+    if not first or not second or (answer + gold).isdigit():
+        return None
+    hours = []
+    for time, other in ((first, second), (second, first)):
+        # A time that does not say which half of the day it is in takes the other's.
+        half = time[4] or (other[4] if 0 < int(time[1]) <= 12 else None)
+        hours.append(int(time[1]) % 12 + 12 * (half.lower() == "p") if half else int(time[1]))
+    return hours[0] == hours[1] and all(int(first[part] or 0) == int(second[part] or 0) for part in (2, 3))
+
+
+def _same_in_base(answer: str, gold: str) -> bool | None:
+    first, second = _IN_BASE.fullmatch(answer), _IN_BASE.fullmatch(gold)
+    if not first or not second or not (bases := {found[2] or found[3] for found in (first, second)} - {None}):
+        return None
+    # The question names the base, so one side may leave it out.
+    return len(bases) == 1 and first[1].lstrip("0") == second[1].lstrip("0")
+
+
+def _same_number(answer: str, gold: str) -> bool | None:
+    value, wanted = number_value(answer), number_value(gold)
+    if value is None or wanted is None:
+        return None
+    if value.denominator == wanted.denominator == 1:
+        return value == wanted
+    if re.search("/|frac", answer + gold) and "." in answer + gold:  # 0.333333 is 1/3
+        return round(value, 6) == round(wanted, 6) and abs(value - wanted) <= abs(wanted) / 1000
+    # A gold such as 0.30000000000000004 went through a float.
+    return abs(value - wanted) <= abs(wanted) / 10**12

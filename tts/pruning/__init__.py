@@ -1,0 +1,1 @@
+"""Choosing which steps to remove, from measurements that are already made."""
