@@ -176,7 +176,9 @@ def load(arguments: argparse.Namespace) -> tuple[Scorer, list[tuple[str, str]]]:
     tokenizer, dtype = AutoTokenizer.from_pretrained(arguments.model), getattr(torch, arguments.dtype)
     device = torch.device("cuda" if GPU else "cpu")
     if not arguments.shape:
-        return Scorer(AutoModelForCausalLM.from_pretrained(arguments.model, dtype=dtype).to(device), tokenizer), traces
+        return Scorer(
+            AutoModelForCausalLM.from_pretrained(arguments.model, dtype=dtype).to(device), tokenizer, merged_brace=False
+        ), traces
     traces = [(question, f"{response}\n\\boxed{{{ANSWER}}}") for question, response in traces]
     with device:
         model, tokenizer = random_model(arguments.shape, tokenizer, [text for _, text in traces], dtype)

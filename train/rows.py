@@ -1,7 +1,7 @@
 """The rows that pass between stages. An evaluation's record is in `results/records.py`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from train.store.files import Row
@@ -15,6 +15,7 @@ class Problem:
     question: str
     gold: str  # "" in traces that are only to be scored
     group: str | None = None
+    columns: dict[str, Any] = field(default_factory=dict, compare=False)  # the row's other cells, as JSON holds them
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from train.config.settings import Settings
-from train.data.columns import RowReader
-from train.data.sources import read_source
+from train.data.reading import Reader
 from train.errors import RunError
 from train.reporting.records import load_records
-from train.rows import Problem, Trace, columns, typed
+from train.rows import Problem, Trace, columns
 from train.store.files import digest
 
 Sets = dict[str, list[Problem]]
@@ -26,16 +25,15 @@ class Problems:
 
 
 def load_problems(settings: Settings) -> Problems:
-    data, reader = settings.data, RowReader(settings.data.columns)
+    data, reader = settings.data, Reader(settings.data.columns)
 
     def problems(key: str, name: str, split: str) -> tuple[str, list[Problem]]:
-        source = read_source(key, name, split)
-        return source.label, _distinct_in_random_order(typed(Problem, reader.read(source)), name, data.seed)
+        read = reader.problems(key, name, split)
+        return read.label, _distinct_in_random_order(list(read.rows), name, data.seed)
 
     train: Sequence[Problem] = []
     if settings.traces:
-        source = read_source("traces", settings.traces, "train")
-        train = typed(Trace, reader.read(source, with_responses=True, needs_gold=settings.task != "score"))
+        train = reader.traces("traces", settings.traces, needs_gold=settings.task != "score").rows
     elif settings.task != "evaluate" or not data.test or data.train in data.test:
         _, train = problems("data.train", data.train, "train")
     test: Sets = {}
@@ -100,7 +98,7 @@ def _earlier_pool(settings: Settings, train: Sequence[Problem], chosen: Sequence
     if pool_digest(chosen) in trained_on:
         return None
     size, half = settings.max_traces if settings.traces else data.train_size, (len(train) + 1) // 2
-    counts = {0} | {min(half, len(record.correct) + data.validation_size) for record in records}
+    counts = {0} | {min(half, len(record.results) + data.validation_size) for record in records}
     pools = (train[count:][:size] for count in sorted(counts))
     return next((pool for pool in pools if pool_digest(pool) in trained_on), None)
 

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from train.rows import Trace
-from tts import split_steps
+from tts import ChatFormat, split_steps
 from tts.grading.answers import last_box
-from tts.text.markers import GivenMarkers, as_markers, find_markers
+from tts.text.markers import as_markers, find_markers
 from tts.text.responses import is_thinking
 
 
-def mark_cut_off(traces: list[Trace], markers: GivenMarkers = None) -> list[Trace]:
+def mark_cut_off(traces: list[Trace], chat: ChatFormat) -> list[Trace]:
     """A trace that stopped in the middle of its thinking is not finished."""
-    given = as_markers(markers)
+    given = as_markers(chat.markers)
     marked = [find_markers(trace.response, given) is not None for trace in traces]
     usually_marked = 2 * sum(marked) > len(traces)
     rows = []

@@ -9,7 +9,7 @@ from pathlib import Path
 from train.config.dotted import flatten
 from train.export.files import use_ordinary_modes
 from train.pipeline.run import Run, Tuned
-from train.reporting.problems import base_of
+from train.reporting.comparison import against_base
 from train.reporting.records import Record, load_records
 from train.store.files import Row, read_json, write_text
 from train.store.stage import MANIFEST
@@ -122,7 +122,7 @@ def _results(run: Run, tuned: Tuned) -> str:
     for record in (
         record for record in records if record.adapter in (f"{tuned.stage.name}/adapter", str(tuned.adapter))
     ):
-        base = base_of(record, records)
+        base, _ = against_base(record, records) or (None, None)
         for each in [base, record] if base and base.test_set == record.test_set else [record]:
             if (line := _result(each, trained, with_rate=bool(tuned.suffix))) not in lines:
                 lines.append(line)

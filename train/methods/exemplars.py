@@ -1,7 +1,7 @@
 """The concise exemplars that ST-ICL shows the model."""
 
 from train.config.settings import Search
-from train.data.columns import read_traces
+from train.data.reading import Reader
 from train.errors import RunError
 from train.rows import Trace
 from tts.text.chat import join_response
@@ -24,8 +24,8 @@ def fixed_exemplars(search: Search) -> list[tuple[str, str]]:
     if search.exemplars == "built_in":
         pairs = [(asked, join_response(work, f"The answer is \\boxed{{{gold}}}.")) for asked, work, gold in _BUILT_IN]
     else:
-        rows = read_traces("method.search.exemplars", search.exemplars, needs_gold=False)
-        pairs = [(row["question"], row["response"]) for row in rows]
+        traces = Reader().traces("method.search.exemplars", search.exemplars, needs_gold=False).rows
+        pairs = [(trace.question, trace.response) for trace in traces]
     if len(pairs) < search.shots:
         raise RunError(f"method.search.shots={search.shots}, but {search.exemplars} has {len(pairs)} exemplars")
     return pairs[: search.shots]

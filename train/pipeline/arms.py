@@ -1,18 +1,15 @@
 """What makes two evaluations comparable, and what tells one arm from another."""
 
 from collections.abc import Sequence
-from statistics import fmean
 
 from train.config.dotted import flatten
 from train.data.problems import pool_digest
-from train.pipeline.run import Run, Tuned, module_code
+from train.pipeline.run import Run, Tuned
 from train.reporting.labels import grouped
-from train.reporting.records import Record
+from train.reporting.records import Record, Result, Sample
 from train.rows import Problem, Trace, columns
 from train.store.files import Row, digest
 from train.store.stage import Stage
-
-_GRADER = ("grading.grade", "grading.answers", "text.responses", "grading.notation", "grading.symbolic")
 
 
 def to_record(
@@ -36,26 +33,28 @@ def to_record(
         benchmark=benchmark,
         model=settings.model.name,
         conditions=conditions(run),
-        test_set=pool_digest(problems),
         training=tuned.training if tuned else {},
         achieved_rate=dataset.summary["achieved_rate"] if dataset else None,
         ungrounded=dataset.summary["ungrounded"] if dataset else None,
-        correct=[fmean(trace.correct for trace in own) for own in samples],
-        tokens=[fmean(trace.tokens or 0 for trace in own) for own in samples],
-        capped=grades.summary["unfinished"] / grades.summary["n"],
-        timeouts=grades.summary["timeout"],
+        results={
+            digest(own[0].question): _result(own, problem) for own, problem in zip(samples, problems, strict=True)
+        },
         evaluation=responses.name,
         adapter=(f"{tuned.stage.name}/adapter" if inside else str(tuned.adapter)) if tuned else None,
         decode=decode if tuned else "plain",
         decoding=decoder.get("options", {}) | {key: decoder[key] for key in ("source", "cue") if key in decoder},
-        problems=[digest(problem.question) for problem in problems],
-        thinking_tokens=[fmean(trace.thinking_tokens or 0 for trace in own) for own in samples],
-        groups=[problem.group or "" for problem in problems] if any(problem.group for problem in problems) else None,
         grades=grades.name,
-        grader=module_code(*(f"tts.{name}" for name in _GRADER)),
         dataset=dataset.name if dataset else None,
-        responses=[(trace.tokens or 0, trace.correct) for trace in traces] if settings.evaluate.samples > 1 else None,
+        adapter_id=tuned.stage.name if tuned else None,
     )
+
+
+def _result(traces: list[Trace], problem: Problem) -> Result:
+    samples = [
+        Sample(t.tokens or 0, float(t.correct), t.finished, t.thinking_tokens, t.answer, None, t.verdict == "timeout")
+        for t in traces
+    ]
+    return Result(samples, problem.gold, group=problem.group)
 
 
 def job_id(run: Run) -> str:

@@ -105,7 +105,7 @@ def compare(records: Sequence[Record], against: Sequence[str] = ()) -> list[Tabl
     """A table for each model and way of evaluating it."""
     groups = grouped(records, lambda record: digest(record.conditions)).values()
     keys = differing([group[0].conditions for group in groups])
-    tables = [_table(with_ids(group), described(group[0].conditions, keys)) for group in groups]
+    tables = [_table(group, described(group[0].conditions, keys)) for group in groups]
     names = [name for name in dict.fromkeys(against) if name != "base"]
     return [replace(table, against=[name for name in names if table.named(name)]) for table in tables]
 
@@ -119,19 +119,22 @@ def frontier(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]
     return best
 
 
-def with_ids(records: list[Record]) -> list[Record]:
-    """A record without problem ids takes those of another on its test set, so that the two pair."""
-    known = {(record.test_set, len(record.correct)): record.problems for record in records if record.problems}
-    return [r if r.problems else replace(r, problems=known.get((r.test_set, len(r.correct)))) for r in records]
+def against_base(record: Record, records: Sequence[Record]) -> tuple[Record, Change] | None:
+    """The untuned model's record that is most like `record`, and the paired change from it. None if none pairs."""
+    alike = ("base", record.benchmark, record.conditions)
+    bases = [other for other in records if (other.method, other.benchmark, other.conditions) == alike]
+    base = max(bases, key=lambda base: base.seed == record.seed, default=None)
+    change = base and Outcomes.pooled([record]).change_from(Outcomes.pooled([base]), "base")
+    return (base, change) if base and change and record.method != "base" else None
 
 
 def _table(records: list[Record], distinction: str) -> Table:
-    alike = grouped(records, lambda record: (record.benchmark, len(record.correct)))
+    alike = grouped(records, lambda record: (record.benchmark, len(record.results)))
     ambiguous = {key for key, group in alike.items() if len({record.test_set for record in group}) > 1}
 
     def column(record: Record) -> str:
-        which = f", set {record.test_set[:6]}" if (record.benchmark, len(record.correct)) in ambiguous else ""
-        return f"{record.benchmark} (n={len(record.correct)}{which})"
+        which = f", set {record.test_set[:6]}" if (record.benchmark, len(record.results)) in ambiguous else ""
+        return f"{record.benchmark} (n={len(record.results)}{which})"
 
     variant = dict(zip(map(id, records), variants(records), strict=True))
     arms = []
@@ -149,14 +152,14 @@ def _cell(records: list[Record]) -> Cell:
     # A greedy base model has one evaluation, however many seeds list it.
     records = list({record.evaluation: record for record in records}.values())
     outcomes, several = Outcomes.pooled(records), len(records) > 1
-    thinking = [fmean(record.thinking_tokens) for record in records if record.thinking_tokens]
+    thinking = [record.thinking_tokens for record in records if record.thinking_tokens is not None]
     return Cell(
         records=records,
         outcomes=outcomes,
         accuracy=outcomes.accuracy,
         tokens=float(outcomes.tokens.mean()),
         thinking_tokens=fmean(thinking) if len(thinking) == len(records) else None,
-        capped=fmean(record.capped for record in records),
-        accuracy_spread=stdev(fmean(record.correct) for record in records) if several else None,
-        tokens_spread=stdev(fmean(record.tokens) for record in records) if several else None,
+        capped=fmean(record.metrics()["capped"] for record in records),
+        accuracy_spread=stdev(record.metrics()["accuracy"] for record in records) if several else None,
+        tokens_spread=stdev(record.metrics()["tokens"] for record in records) if several else None,
     )

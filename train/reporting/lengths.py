@@ -19,8 +19,7 @@ def shown_arms(table: Table) -> list[Arm]:
 
 def responses(cell: Cell) -> np.ndarray:
     """The tokens of every response of every seed, and whether each is right."""
-    pairs = [record.responses or np.transpose([record.tokens, record.correct]) for record in cell.records]
-    return np.concatenate(pairs, dtype=float).T
+    return np.array([(s.tokens, s.correct) for record in cell.records for s in record.samples], dtype=float).T
 
 
 def accuracy_by_budget(cell: Cell) -> tuple[np.ndarray, np.ndarray]:
@@ -84,5 +83,5 @@ def _with_a_row_for_each(table: Table, arms: list[Arm], xlabel: str) -> Any:
 
 def _length_label(arms: list[Arm]) -> str:
     records = (record for arm in arms for cell in arm.cells.values() for record in cell.records)
-    means = any(record.conditions["evaluate.samples"] > 1 and not record.responses for record in records)
+    means = any(record.conditions["evaluate.samples"] * len(record.results) > len(record.samples) for record in records)
     return "Mean tokens of a problem's samples" if means else "Tokens per response"

@@ -19,6 +19,15 @@ class Change:
     accuracy: Estimate  # a difference
     saved: Estimate  # the share of the reference's tokens
 
+    def columns(self) -> dict[str, float]:
+        """Its figures, as comparison.csv and W&B name them."""
+        return self.accuracy.columns("accuracy_change") | self.saved.columns("tokens_saved")
+
+    def described(self) -> str:
+        """Its figures in plain words, for a card."""
+        low, high = (f"{100 * edge:+z.1f}" for edge in (self.accuracy.low, self.accuracy.high))
+        return f"{100 * self.accuracy.value:+z.1f} points ({low} to {high}), {self.saved.value:z.0%} fewer tokens"
+
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -32,8 +41,8 @@ class Outcomes:
     def pooled(cls, records: Sequence[Record]) -> "Outcomes":
         """The seeds of one arm on one test set."""
         places: dict[str, int] = {}
-        rows = [places.setdefault(problem, len(places)) for record in records for problem in problem_ids(record)]
-        correct, tokens = np.concatenate([(record.correct, record.tokens) for record in records], axis=1)
+        rows = [places.setdefault(problem, len(places)) for record in records for problem in record.results]
+        correct, tokens = np.concatenate([(r.means("correct"), r.means("tokens")) for r in records], axis=1)
         return cls(
             places, np.bincount(rows, correct) / np.bincount(rows), np.bincount(rows, tokens) / np.bincount(rows)
         )
@@ -61,8 +70,3 @@ class Outcomes:
             lambda gain, tokens, before: [gain, (before - tokens) / np.maximum(before, 1e-9)],
         )
         return Change(label, len(ours.places), accuracy, saved)
-
-
-def problem_ids(record: Record) -> list[str]:
-    """Without stored ids, a problem is known by its place in its test set."""
-    return record.problems or [f"{record.test_set}:{place}" for place in range(len(record.correct))]

@@ -1,6 +1,5 @@
 """Each test problem with what base and an arm wrote, for the page and for W&B."""
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +7,8 @@ from pathlib import Path
 from statistics import fmean
 
 from train.reporting.comparison import Table
-from train.reporting.labels import grouped
-from train.reporting.records import Record
-from train.store.files import ROWS, Row, read_jsonl
+from train.reporting.records import Record, read_responses
+from train.store.files import ROWS, Row
 from tts.grading.grade import Verdict
 
 MAX_READ = 500_000_000  # bytes of stored rows that one page reads
@@ -20,26 +18,12 @@ _SHOWN = ("response", "answer", "verdict", "tokens", "finished")
 
 Samples = dict[str, list[Row]]  # for each question
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class _Evaluation:
     label: str
     record: Record
     samples: Samples
-
-
-def read_samples(out: Path, record: Record) -> Samples:
-    """Empty if its rows are not in `out`, or not all there."""
-    file = _file(out, record)
-    if not file.exists():
-        return {}
-    rows = read_jsonl(file)
-    if len(rows) < _row_count(record):
-        log.warning("%s has %d of its %d rows, so its responses are not shown", file, len(rows), _row_count(record))
-        return {}
-    return grouped(sorted(rows, key=lambda row: row["sample"]), lambda row: row["question"])
 
 
 def base_of(record: Record, records: Sequence[Record]) -> Record | None:
@@ -59,8 +43,8 @@ def change_of(ours: list[Row], theirs: list[Row] | None) -> str | None:
 
 def side_by_side(out: Path, record: Record, base: Record | None) -> list[Row]:
     """A row for each response of `record`, with base's beside it."""
-    before, rows = read_samples(out, base) if base else {}, []
-    for question, samples in read_samples(out, record).items():
+    before, rows = read_responses(out, base) if base else {}, []
+    for question, samples in read_responses(out, record).items():
         theirs = before.get(question)
         for index, ours in enumerate(samples):
             other = theirs[index % len(theirs)] if theirs else {}
@@ -80,10 +64,10 @@ def problem_sets(out: Path, tables: Sequence[Table]) -> Row:
             for record in cell.records:
                 file = _file(out, record)
                 fits = room > 0 and file.exists()
-                if not fits or not (samples := read_samples(out, record)):
+                if not fits or not (samples := read_responses(out, record)):
                     left_out += 1
                     continue
-                room -= file.stat().st_size + _ROW_COST * _row_count(record)
+                room -= file.stat().st_size + _ROW_COST * len(record.samples)
                 sizes = sum(other.records[0].benchmark == record.benchmark for other in arm.cells.values())
                 label = arm.label + (f", seed {record.seed}" if len(cell.records) > 1 else "")
                 name = record.benchmark + (f": {table.title}" if len(tables) > 1 else "")
@@ -140,8 +124,4 @@ def _base(ours: _Evaluation, evaluations: list[_Evaluation]) -> _Evaluation:
 
 
 def _file(out: Path, record: Record) -> Path:
-    return out / (record.grades or record.evaluation) / ROWS
-
-
-def _row_count(record: Record) -> int:
-    return len(record.correct) * int(record.conditions["evaluate.samples"])
+    return out / (record.grades or "") / ROWS

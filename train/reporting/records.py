@@ -1,6 +1,13 @@
-"""One small file for each finished evaluation. Every table is rebuilt from these alone."""
+"""An arm's graded results, problem by problem. Every table is rebuilt from these alone.
 
-from dataclasses import asdict, dataclass, field
+A command stores only the problems that are new or changed, as one more file in `out/results`. Files of one arm merge
+when they are read, so results from other commands, folders and machines can be copied in beside them.
+"""
+
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
@@ -9,80 +16,200 @@ from pydantic import TypeAdapter
 
 from train.errors import RunError
 from train.reporting.intervals import wilson
-from train.store.files import Row, digest, read_json, write_json
+from train.store.files import ROWS, Row, digest, read_json, read_jsonl, write_json
+from tts.grading.grade import GRADER_VERSION, Verdict, compare, gold_answer
 
 Stored = TypeVar("Stored")
+
+OUR_GRADER = f"ttsprune {GRADER_VERSION}"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One graded response. From a record that stored only a problem's means, it stands for all of its samples."""
+
+    tokens: float
+    correct: float  # 1 or 0
+    finished: bool  # false if it hit the cap
+    thinking_tokens: float | None = None
+    answer: str | None = None
+    rule: str | None = None  # which of the grader's rules found the answer
+    timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    """What an arm wrote for one problem."""
+
+    samples: list[Sample]
+    gold: str | None = None  # None in old records whose responses are gone; those cannot be graded again
+    grader: str = OUR_GRADER
+    group: str | None = None
+    precision: str | None = None  # as it ran, such as "float32, 7-bit weights"
+
+    @property
+    def grading(self) -> tuple[str | None, str]:
+        """Two results for a problem may be paired only where this is equal."""
+        return self.gold, self.grader
 
 
 @dataclass(frozen=True)
 class Record:
+    """One seed of one arm on one benchmark."""
+
     method: str
     rate: float  # as requested; 0 for a method that ignores it
     seed: int
     benchmark: str
     model: str
     conditions: Row  # the model and how it was evaluated. Records are compared only where these are equal
-    test_set: str
-    training: Row  # every setting that shaped the adapter, except method, rate and seed
-    achieved_rate: float | None  # the share of tokens that the training rows lost
-    ungrounded: float | None  # the share of their steps that use a number which nothing before provides
-    correct: list[float]  # for each problem, the mean over its samples
-    tokens: list[float]
-    capped: float
-    timeouts: int
-    evaluation: str
-    adapter: str | None
-    # From format 2 on.
+    results: dict[str, Result]  # by the problem's id, a digest that does not give its text away
+    training: Row = field(default_factory=dict)  # every setting that shaped the adapter, except method, rate and seed
     decode: str = "plain"  # for a tuned model; an untuned one has its decoder as `method`, and "base" for plain
     decoding: Row = field(default_factory=dict)  # the decoder's options
-    problems: list[str] | None = None  # an id for each problem, which does not give its text away
-    thinking_tokens: list[float] | None = None  # the part of `tokens` before the final part
-    groups: list[str] | None = None  # each problem's value in data.columns.group
-    grades: str | None = None  # the folder whose rows hold each response with its `answer` and `verdict`
-    dataset: str | None = None  # the folder of the training rows
-    responses: list[tuple[int, bool]] | None = None  # with several samples: each one's tokens, and whether it is right
-    grader: str | None = None  # a digest of the code that gave the verdicts
+    adapter_id: str | None = None  # a digest of the tuned weights
+    name: str | None = None  # the user's name for the arm
+    achieved_rate: float | None = None  # the share of tokens that the training rows lost
+    ungrounded: float | None = None  # the share of their steps that use a number which nothing before provides
+    left_out: dict[str, int] = field(default_factory=dict)  # rows of the data that were not used, by the reason
+    adapter: str | None = None  # this and the next three are folders in `out`
+    dataset: str | None = None
+    evaluation: str | None = None
+    grades: str | None = None
+    saved: float = 0.0  # when, in seconds since 1970
 
     def __post_init__(self) -> None:
-        lists = (self.correct, self.tokens, self.problems, self.thinking_tokens, self.groups)
-        if not self.correct or any(values is not None and len(values) != len(self.correct) for values in lists):
-            raise ValueError("a record has one value for each problem in each of its lists")
+        if not self.results or not all(result.samples for result in self.results.values()):
+            raise ValueError("a record has a sample for each of at least one problem")
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for the records that merge."""
+        arm = [self.method, self.rate, self.adapter_id or self.training, self.decode, self.decoding]
+        return digest([*arm, self.seed, self.benchmark, self.conditions])
 
     @property
     def decoder(self) -> str:
         """How it decoded, whether or not the model is tuned."""
         return self.decode if self.training or self.adapter or self.method == "base" else self.method
 
+    @property
+    def is_validation(self) -> bool:
+        """Whether its problems are for choosing among arms, and not the held-out test problems."""
+        return self.benchmark.endswith("-validation")
+
+    @cached_property
+    def test_set(self) -> str:
+        """A digest of its problems and their golds."""
+        return digest(sorted((problem, result.gold or "") for problem, result in self.results.items()))
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        """Every response, over all problems."""
+        return [sample for result in self.results.values() for sample in result.samples]
+
+    def means(self, figure: str) -> list[float]:
+        """For each problem, the mean over its samples of a field such as `correct`, `tokens` or `finished`."""
+        return [sum(getattr(s, figure) for s in r.samples) / len(r.samples) for r in self.results.values()]
+
+    @property
+    def thinking_tokens(self) -> float | None:
+        """The mean number of tokens before the final part, where it was counted."""
+        return None if any(s.thinking_tokens is None for s in self.samples) else fmean(self.means("thinking_tokens"))
+
+    def only(self, problems: Iterable[str]) -> "Record":
+        """The record for some of its problems."""
+        return replace(self, results={problem: self.results[problem] for problem in problems})
+
     def metrics(self) -> Row:
         """Its figures, as results.csv and W&B name them."""
-        accuracy, count = fmean(self.correct), len(self.correct)
+        accuracy, count = fmean(self.means("correct")), len(self.results)
         low, high = wilson(accuracy, count)
-        intervals = {"accuracy": accuracy, "accuracy_low": low, "accuracy_high": high}
-        return {"n": count, **intervals, "tokens": fmean(self.tokens), "capped": self.capped, "timeouts": self.timeouts}
+        return {
+            "n": count,
+            "accuracy": accuracy,
+            "accuracy_low": low,
+            "accuracy_high": high,
+            "tokens": fmean(self.means("tokens")),
+            "capped": fmean(not sample.finished for sample in self.samples),
+            "timeouts": sum(sample.timed_out for sample in self.samples),
+        }
 
 
 def save_record(out: Path, record: Record) -> None:
-    """Add an evaluation to the folder's results."""
-    # Not by its stages, so that an arm that a later version redoes replaces the old one.
-    arm = [record.method, record.rate, record.seed, record.conditions, record.test_set, record.training]
-    decoder = [record.decode, record.decoding] if record.decode != "plain" or record.decoding else []
-    write_json(out / "results" / f"{digest(arm + decoder)}.json", asdict(record))
+    """Add to the folder's results whatever in `record` is new or has changed."""
+    stored = _merged(read_all(out / "results", Record, f"{record.key}-*.json"))
+    known = stored[0].results if stored else {}
+    record = replace(record, name=record.name or (stored[0].name if stored else None))
+    news = [problem for problem, result in record.results.items() if known.get(problem) != result]
+    if news or replace(stored[0], results=record.results, saved=record.saved) != record:
+        write_piece(out, replace(record.only(news or list(record.results)[:1]), saved=time.time()))
+
+
+def write_piece(out: Path, record: Record) -> None:
+    """Store a record as a file of its own."""
+    content = asdict(record)
+    write_json(out / "results" / f"{record.key}-{digest(content)}.json", content, indent=None)
 
 
 def load_records(out: Path) -> list[Record]:
-    """Every finished evaluation, base first."""
+    """Every arm's results, base first, with all graded alike where their answers are stored."""
+    pieces = sorted(read_all(out / "results", Record), key=lambda piece: piece.saved)
+    golds = {(p.benchmark, problem): r.gold for p in pieces for problem, r in p.results.items() if r.gold is not None}
+    records = [
+        replace(r, results={p: _regraded(result, golds.get((r.benchmark, p))) for p, result in r.results.items()})
+        for r in _merged(pieces)
+    ]
     return sorted(
-        read_all(out / "results", Record),
+        records,
         key=lambda r: (r.method != "base", r.method, r.decode != "plain", r.decode, r.rate, r.seed, r.benchmark),
     )
 
 
-def read_all(folder: Path, kind: type[Stored]) -> list[Stored]:
+def read_responses(out: Path, record: Record) -> dict[str, list[Row]]:
+    """Each question's graded responses, for those of the record's problems whose text is in `out`."""
+    file, found = out / (record.grades or "") / ROWS, dict[str, dict[int, Row]]()
+    for row in read_jsonl(file) if record.grades and file.exists() else []:
+        result = record.results.get(digest(row["question"]))
+        if result and row["sample"] < len(result.samples):
+            sample = result.samples[row["sample"]]
+            # The record has the last word: a corrected gold may have changed the verdict.
+            if row["tokens"] == sample.tokens:
+                verdict = "correct" if sample.correct else "wrong" if row["verdict"] == "correct" else row["verdict"]
+                found.setdefault(row["question"], {})[row["sample"]] = row | {"gold": result.gold, "verdict": verdict}
+    return {question: [rows[sample] for sample in sorted(rows)] for question, rows in found.items()}
+
+
+def read_all(folder: Path, kind: type[Stored], pattern: str = "[!.]*.json") -> list[Stored]:
     """Each JSON file of a folder as the dataclass `kind`."""
     adapter, found = TypeAdapter(kind), []
-    for file in sorted(folder.glob("[!.]*.json")):
+    for file in sorted(folder.glob(pattern)):
         try:
             found.append(adapter.validate_python(read_json(file)))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise RunError(f"{file} is empty or damaged; delete it, and its job writes it again") from error
     return found
+
+
+def _merged(pieces: list[Record]) -> list[Record]:
+    """One record for each key. Where two pieces hold a problem, the later counts."""
+    latest: dict[str, Record] = {}
+    results: dict[str, dict[str, Result]] = {}
+    for piece in sorted(pieces, key=lambda piece: piece.saved):
+        latest[piece.key] = piece
+        results.setdefault(piece.key, {}).update(piece.results)
+    return [replace(piece, results=results[key]) for key, piece in latest.items()]
+
+
+def _regraded(result: Result, gold: str | None) -> Result:
+    """The result as today's grader judges its stored answers against the latest gold."""
+    if gold is None or result.gold is None or result.grading == (gold, OUR_GRADER):
+        return result
+    if not result.grader.startswith("ttsprune "):  # only the user's own function can say what its verdict is
+        return result
+    verdicts = [sample.answer and compare(sample.answer, gold_answer(gold)) for sample in result.samples]
+    samples = [
+        replace(sample, correct=float(verdict == Verdict.CORRECT), timed_out=verdict == Verdict.TIMEOUT)
+        for sample, verdict in zip(result.samples, verdicts, strict=True)
+    ]
+    return replace(result, samples=samples, gold=gold, grader=OUR_GRADER)

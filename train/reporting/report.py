@@ -10,7 +10,6 @@ from train.reporting import tables
 from train.reporting.comparison import Table, compare
 from train.reporting.findings import load_findings
 from train.reporting.grid import as_csv
-from train.reporting.labels import grouped
 from train.reporting.page import Plot, render_page
 from train.reporting.problems import problem_sets
 from train.reporting.records import load_records
@@ -63,7 +62,6 @@ def write_report(out: Path, against: Sequence[str] = ()) -> Report | None:
         differences = tables.comparison_rows(grids)
         if records:
             _warn_of_absent(against, compared)
-            _warn_of_mixed_graders(compared)
             write_text(out / "results.csv", as_csv(rows))
             write_text(out / "comparison.csv", as_csv(differences))
             write_text(out / "results.md", tables.as_markdown(grids))
@@ -86,16 +84,6 @@ def _warn_of_absent(against: Sequence[str], compared: list[Table]) -> None:
         if not any(table.named(name) for table in compared):
             methods = ", ".join(sorted({arm.method for table in compared for arm in table.arms}))
             log.warning("report.against names %r, which has no results yet; these have: %s", name, methods)
-
-
-def _warn_of_mixed_graders(compared: list[Table]) -> None:
-    for table in compared:
-        graded = [(r.grader, arm.label) for arm in table.arms for cell in arm.cells.values() for r in cell.records]
-        if len(groups := grouped(graded, lambda pair: pair[0])) > 1:
-            log.warning(
-                "different versions graded these arms: %s. Run their commands again, which regrades what is stored",
-                " | ".join(", ".join(dict.fromkeys(label for _, label in group)) for group in groups.values()),
-            )
 
 
 def _plots(out: Path, table: Table, number: int) -> list[Plot]:

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from train.reporting.comparison import Arm, Cell, Table
 from train.reporting.grid import Grid, aligned, markdown_text
 from train.reporting.intervals import Estimate
 from train.reporting.labels import grouped, variants
-from train.reporting.outcomes import Change, Outcomes, problem_ids
+from train.reporting.outcomes import Change, Outcomes
 from train.reporting.records import Record
 from train.store.files import FORMAT, Row, digest
 
@@ -78,7 +77,7 @@ def flat_rows(records: Sequence[Record]) -> list[Row]:
             "evaluation": record.evaluation,
             "format": FORMAT,
             "decode": record.decoder,
-            "thinking_tokens": fmean(record.thinking_tokens) if record.thinking_tokens else None,
+            "thinking_tokens": record.thinking_tokens,
         }
         for record, variant in zip(records, variants(records), strict=True)
     ]
@@ -125,10 +124,10 @@ def _differences(table: Table, benchmark: str) -> Grid | None:
 
 
 def _breakdown(table: Table, benchmark: str) -> Grid | None:
-    records = (record for arm in _on(table, benchmark) for record in arm.cells[benchmark].records if record.groups)
-    if not (record := next(records, None)):
+    records = (record for arm in _on(table, benchmark) for record in arm.cells[benchmark].records)
+    group_of = {problem: result.group or "" for record in records for problem, result in record.results.items()}
+    if not any(group_of.values()):
         return None
-    group_of = dict(zip(problem_ids(record), record.groups or [], strict=True))
     groups, caption = grouped(group_of, group_of.__getitem__), f"{benchmark}, by group"
     if len(groups) > MAX_GROUPS:
         return Grid(f"{caption}: not shown, as it has {len(groups)} groups and the limit is {MAX_GROUPS}", [], [])

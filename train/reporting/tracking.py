@@ -19,10 +19,9 @@ from train.config.settings import Settings
 from train.errors import first_line
 from train.pipeline.arms import job_id
 from train.pipeline.run import Run
-from train.reporting.comparison import with_ids
+from train.reporting.comparison import against_base
 from train.reporting.findings import Finding
-from train.reporting.outcomes import Outcomes
-from train.reporting.problems import base_of, side_by_side
+from train.reporting.problems import side_by_side
 from train.reporting.records import Record, load_records
 from train.reporting.sections import sections_of
 from train.store.files import ROWS, Row, digest, locked, read_json, read_jsonl, write_json
@@ -102,11 +101,8 @@ class Tracker:
     @_guarded
     def log_evaluation(self, record: Record) -> None:
         """Its figures, its change against base, and each response beside base's."""
-        values, base = record.metrics(), None
-        if record.method != "base" and (base := base_of(record, load_records(self.out))):
-            ours, theirs = (Outcomes.pooled([each]) for each in with_ids([record, base]))
-            if change := ours.change_from(theirs, "base"):
-                values |= change.accuracy.columns("accuracy_change") | change.saved.columns("tokens_saved")
+        base, change = against_base(record, load_records(self.out)) or (None, None)
+        values = record.metrics() | (change.columns() if change else {})
         if rows := side_by_side(self.out, record, base):
             rows.sort(key=lambda row: row["change"] not in ("regression", "gain") and not row["capped"])
             values |= {"problems": _table(rows[:_RESPONSES]), "problems_left_out": len(rows[_RESPONSES:])}

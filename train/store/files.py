@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from train.errors import RunError
 
-FORMAT = 2  # of everything stored under `out`
+FORMAT = 3  # of everything stored under `out`
 ROWS = "rows.jsonl"
 
 Row = dict[str, Any]
@@ -70,8 +70,8 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_json(path: Path, record: Row) -> None:
-    write_text(path, json.dumps({"format": FORMAT, **record}, indent=1) + "\n")
+def write_json(path: Path, record: Row, indent: int | None = 1) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **record}, indent=indent) + "\n")
 
 
 def read_json(path: Path) -> Row:

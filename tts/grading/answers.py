@@ -66,11 +66,14 @@ _MOVING_ON = re.compile(
 )
 _LONGEST_JOIN = 60  # characters between two boxes of one answer
 
+LAST_NUMBER = "last_number"  # the rule of last resort, and the least sure
+
 
 @dataclass(frozen=True)
 class Answer:
     text: str
     position: int  # where it starts in the text that was searched; of several boxes, where the last does
+    rule: str = "stated"  # how it was found
 
 
 def find_answer(text: str, yes_or_no: bool = False) -> Answer | None:
@@ -216,7 +219,7 @@ def _last_number(text: str) -> Answer | None:
     boundary = _last(_SENTENCE_END, text[: last.start()])
     number = _quantities(text, boundary.end() if boundary else 0)[-1]
     # In passing, "$4 million" and "$4k" mostly answer a question that counts in those units.
-    return Answer(re.sub(r"(?<=\d)(?: [a-z]+illion| thousand|k)\Z", "", number.text), number.position)
+    return Answer(re.sub(r"(?<=\d)(?: [a-z]+illion| thousand|k)\Z", "", number.text), number.position, LAST_NUMBER)
 
 
 def _quantities(text: str, start: int = 0) -> list[Answer]:

@@ -2,6 +2,7 @@
 
 import re
 from enum import StrEnum
+from typing import NamedTuple
 
 from tts.grading.answers import boxed, find_answer
 from tts.grading.notation import as_words, normalized, without_unit
@@ -38,6 +39,14 @@ class Verdict(StrEnum):
     TIMEOUT = "timeout"
 
 
+class Judgement(NamedTuple):
+    """The answer that was read from a response, its verdict, and the rule that found it."""
+
+    answer: str | None
+    verdict: Verdict
+    rule: str | None
+
+
 def is_correct(response: str, gold: str | float, markers: GivenMarkers = None) -> bool:
     """Whether the final answer of `response` equals `gold`. Bounded in time, and safe in any thread.
 
@@ -48,14 +57,16 @@ def is_correct(response: str, gold: str | float, markers: GivenMarkers = None) -
 
 def grade(response: str, gold: str | float, markers: GivenMarkers = None) -> Verdict:
     """As `is_correct`, with the reason where it is not."""
-    return judge(response, gold, markers)[1]
+    return judge(response, gold, markers).verdict
 
 
-def judge(response: str, gold: str | float, markers: GivenMarkers = None) -> tuple[str | None, Verdict]:
+def judge(response: str, gold: str | float, markers: GivenMarkers = None) -> Judgement:
     """The answer that is read from `response`, and its verdict."""
     wanted = gold_answer(gold)
     answer = find_answer(visible_text(response, markers), yes_or_no=as_words(wanted).lower() in _YES_OR_NO)
-    return (None, Verdict.NO_ANSWER) if answer is None else (answer.text, compare(answer.text, wanted))
+    if answer is None:
+        return Judgement(None, Verdict.NO_ANSWER, None)
+    return Judgement(answer.text, compare(answer.text, wanted), answer.rule)
 
 
 def gold_answer(gold: str | float) -> str:

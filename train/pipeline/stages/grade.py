@@ -30,7 +30,7 @@ def grade_file(run: Run) -> tuple[Stage, list[Trace]]:
     """The responses in the user's file."""
     traces = [trace for trace in run.problems.train if isinstance(trace, Trace)]
     inputs = {"traces": digest([asdict(trace) for trace in traces]), "markers": run.settings.model.markers}
-    return _graded(run, "responses", inputs, lambda: mark_cut_off(traces, run.settings.model.markers), {})
+    return _graded(run, "responses", inputs, lambda: mark_cut_off(traces, run.policy.chat), {})
 
 
 def _graded(
@@ -42,7 +42,9 @@ def _graded(
         for trace in traces():
             answer, verdict = None, Verdict.NO_ANSWER if trace.gold else None
             if trace.finished and trace.gold:  # a number that a cut-off response happens to end on is not its answer
-                answer, verdict = judge((trace.opening or "") + trace.response, trace.gold_text or trace.gold, markers)
+                answer, verdict, _ = judge(
+                    (trace.opening or "") + trace.response, trace.gold_text or trace.gold, markers
+                )
             rows.append(replace(trace, answer=answer, verdict=verdict))
         write_jsonl(folder / ROWS, map(asdict, rows))
         verdicts = Counter(row.verdict for row in rows if row.finished)

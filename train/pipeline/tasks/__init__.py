@@ -10,6 +10,7 @@ from train.pipeline.tasks.prompts import check_prompts
 from train.pipeline.tasks.ship import check_shipping
 from train.reporting.tracking import track
 from train.store.files import Row
+from train.store.migration import migrate
 
 _TASKS = {
     "train": training.train,
@@ -22,6 +23,7 @@ _TASKS = {
 
 
 def run_job(settings: Settings, group: str, sweep: bool = False) -> Row:
+    migrate(settings.out)
     if settings.task == "compare":
         if not any([*settings.out.glob("results/*.json"), *settings.out.glob("findings/*.json")]):
             raise RunError(f"out={settings.out} holds nothing finished to compare")
