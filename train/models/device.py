@@ -1,12 +1,9 @@
 """Where a model runs, and in which precision."""
 
-from pathlib import Path
-
 import torch
 
 from train.errors import RunError, first_line
 from train.runtime.gpus import has_gpu
-from train.store.files import locked, read_json, write_json
 
 _NARROWEST_FOR_BFLOAT16 = 256  # below this width a CPU spends its time on converting
 
@@ -26,16 +23,8 @@ def set_up_device() -> None:
         ) from error
 
 
-def auto_dtype(width: int, out: Path) -> str:
-    """The faster precision here. Stages are named without asking the device, so a folder keeps its first answer."""
-    note = out / "auto_dtype.json"
-    with locked(out, note.name):
-        if not note.exists():
-            write_json(note, {"dtype": fastest_dtype(width)})
-    return str(read_json(note)["dtype"])
-
-
 def fastest_dtype(width: int) -> str:
+    """What `model.dtype=auto` means on this machine."""
     if torch.cuda.is_available():
         return "bfloat16" if torch.cuda.is_bf16_supported(False) else "float32"
     features = torch.cpu.get_capabilities()

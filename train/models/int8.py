@@ -89,6 +89,11 @@ def _multiply(values: torch.Tensor, *weights: torch.Tensor | None) -> torch.Tens
     return torch.ops.onednn.qlinear_pointwise(values, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], "")
 
 
+def weight_bits() -> int:
+    """How many bits of each weight this processor can use."""
+    return 8 if _largest_weight() == 127 else 7
+
+
 @cache
 def _largest_weight() -> int:
     """A processor without VNNI adds two products in 16 bits and clips the sum, so there weights give up a bit."""

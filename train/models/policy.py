@@ -77,14 +77,21 @@ class Policy:
 
     @cached_property
     def dtype(self) -> str:
-        from train.models.device import auto_dtype, device_name, set_up_device
+        from train.models.device import device_name, fastest_dtype, set_up_device
 
         set_up_device()
         model = self.settings.model
         width = self.config.get_text_config().hidden_size
-        dtype = auto_dtype(width, self.settings.out) if model.dtype == "auto" else model.dtype
+        dtype = fastest_dtype(width) if model.dtype == "auto" else model.dtype
         log.info("  on %s in %s%s", device_name(), dtype, ", with int8 linear layers" if model.quantize else "")
         return dtype
+
+    @property
+    def precision(self) -> str:
+        """The arithmetic that really runs here, as results record it."""
+        from train.models.int8 import weight_bits
+
+        return f"{self.dtype}, {weight_bits()}-bit weights" if self.settings.model.quantize else self.dtype
 
     @cached_property
     def network(self) -> Any:

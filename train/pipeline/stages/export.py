@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from train.export.files import stop_on, use_ordinary_modes
+from train.export.merge import merge
 from train.pipeline.run import Run, Tuned
 from train.runtime import launch
-from train.runtime.worker import Job
 from train.store.files import Row
 from train.store.stage import Stage, contents
 
@@ -15,7 +15,7 @@ def export(run: Run, tuned: Tuned) -> Stage:
     settings = run.settings.with_model(adapter=tuned.adapter, dtype="float32", quantize=None)
 
     def summarize(folder: Path) -> Row:
-        launch.run_worker(work, "one", folder, settings, {})
+        launch.run_worker(merge, "one", folder, settings, {})
         return {}
 
     inputs: Row = {"version": 1, "sft": tuned.stage.name}
@@ -28,14 +28,3 @@ def export(run: Run, tuned: Tuned) -> Stage:
         use_ordinary_modes(stage.folder / "model")
         mended.touch()
     return stage
-
-
-def work(job: Job) -> None:
-    from train.models.loading import load_adapter, load_weights
-
-    assert job.settings.model.adapter
-    tuned, folder = load_adapter(load_weights(job.policy), job.settings.model.adapter), job.folder / "model"
-    tuned.merge_and_unload(safe_merge=True).save_pretrained(folder)
-    job.policy.chat.tokenizer.save_pretrained(folder)
-    stop_on(folder, job.policy.stop_ids)
-    use_ordinary_modes(folder)
