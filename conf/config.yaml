@@ -27,8 +27,9 @@ model:
   name: ???  # a Hub id or a local folder
   revision: null
   adapter: null  # a PEFT adapter to score or evaluate with
+  adapter_scale: 1.0  # multiplies the adapter when evaluating and exporting
   dtype: auto  # bfloat16 where the device multiplies it natively, else float32
-  quantize: null  # or int8: faster linear layers on a CPU
+  quantize: null  # or int8: faster linear layers on a CPU; or nf4: QLoRA
   attn_implementation: null  # for transformers; null is its choice, but flex_attention to fine-tune gpt-oss on a GPU
   trust_remote_code: false
   system: null  # null leaves it to the chat template
@@ -88,7 +89,8 @@ sft:
   schedule: cosine  # or linear, constant_with_warmup
   warmup: 0.05  # share of the steps
   max_length: 16384  # longer rows are dropped and counted, never cut
-  lora: {rank: 32, alpha: 32, dropout: 0.0}
+  lora: {rank: 32, alpha: 32, dropout: 0.0}  # +sft.lora.KEY goes to PEFT's LoraConfig
+  trainer: {}  # +sft.trainer.KEY goes to TRL's config
   router_loss: 0.0  # weight of a mixture of experts' balancing loss
   share_prefix: false  # run what a micro-batch's rows start with once: a system prompt, a preference's prompt; needs full attention
   micro_batch_size: 1  # at most this many rows in one pass of one process
@@ -110,6 +112,7 @@ grpo:
   beta: 0.0  # weight of the KL penalty
   router_loss: ${sft.router_loss}
   lora: {rank: "${sft.lora.rank}", alpha: "${sft.lora.alpha}", dropout: 0.0}
+  trainer: {}
   micro_batch_size: 1
   activation_checkpointing: true
   checkpoint_steps: 10

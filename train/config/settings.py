@@ -59,7 +59,8 @@ class Model(Strict):
     merged_brace: bool
     lora_targets: Names
     lora_parameters: Names
-    quantize: Literal["int8"] | None = added(None)
+    adapter_scale: PositiveFloat = added(1.0)
+    quantize: Literal["int8", "nf4"] | None = added(None)
     markers: tuple[str, str] | None = added(None)
     attn_implementation: str | None = added(None)
 
@@ -182,6 +183,10 @@ class Method(NamedPlugin):
 
 
 class Lora(Strict):
+    """Further keys go to PEFT's `LoraConfig`."""
+
+    model_config = ConfigDict(extra="allow")
+
     rank: PositiveInt
     alpha: PositiveInt
     dropout: float = Field(ge=0, lt=1)
@@ -194,6 +199,7 @@ class Training(Strict):
     activation_checkpointing: bool
     checkpoint_steps: PositiveInt
     router_loss: float = added(0.0, ge=0)
+    trainer: dict[str, Any] = added({})  # further arguments for TRL's config
 
     def recipe(self) -> dict[str, Any]:
         """The settings that change the adapter, as opposed to how fast it is made."""
