@@ -1,6 +1,6 @@
 """Time the report of a large sweep, on made-up results of a real size.
 
-python scripts/benchmark_report.py [--arms 200] [--problems 500] [--characters 2000]
+python scripts/benchmark_report.py [--arms 9] [--problems 5000] [--characters 2000]
 """
 
 import argparse
@@ -10,9 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from train.reporting.records import Record, save_record
+from train.reporting.records import Record, Result, Sample, save_record
 from train.reporting.report import write_report, write_results_csv
-from train.store.files import ROWS, write_jsonl
+from train.store.files import ROWS, Row, digest, write_jsonl
 
 METHODS = ("random", "tts", "tts_chain", "tokenskip", "entropy")
 CONDITIONS = {"evaluate.max_tokens": 8192, "evaluate.samples": 1}
@@ -44,23 +44,25 @@ def make_sweep(out: Path, arms: int, problems: int, characters: int) -> None:
                 for problem, right, length in zip(ids, correct, tokens, strict=True)
             )
             write_jsonl(out / (folder := f"evaluate-{number}-{benchmark}") / ROWS, rows)
-            arm = (method, rate, 0, benchmark, "model", CONDITIONS, benchmark, {"data": "d"} if number else {})
-            results = (rate if number else None, None, correct, tokens, 0.0, 0, folder, None)
-            thinking, groups = [0.8 * length for length in tokens], [str(index % 5) for index in range(problems)]
-            record = Record(*arm, *results, problems=ids, thinking_tokens=thinking, groups=groups, dataset=dataset)
-            save_record(out, record)
+            results = {
+                digest(problem): Result([Sample(length, right, True, 0.8 * length, "1", "box")], "1", group=str(i % 5))
+                for i, (problem, right, length) in enumerate(zip(ids, correct, tokens, strict=True))
+            }
+            tuned: Row = {"training": {"data": "d"}, "achieved_rate": rate, "dataset": dataset} if number else {}
+            save_record(out, Record(method, rate, 0, benchmark, "model", CONDITIONS, results, grades=folder, **tuned))
 
 
 def main() -> None:
     """Print the times, the page's size and the peak memory."""
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("arms", 200), ("problems", 500), ("characters", 2000)):
+    for name, default in (("arms", 9), ("problems", 5000), ("characters", 2000)):
         parser.add_argument(f"--{name}", type=int, default=default)
     with tempfile.TemporaryDirectory() as folder:
         make_sweep(out := Path(folder), **vars(parser.parse_args()))
         for name, write in (
             ("results.csv", write_results_csv),
-            ("report.html", lambda to: write_report(to, ["random"])),
+            ("report.html", write_report),
+            ("report.html", write_report),  # again, with its plots already drawn
         ):
             wall, processor = time.perf_counter(), time.process_time()
             write(out)

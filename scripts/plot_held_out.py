@@ -1,20 +1,21 @@
-"""Draw the frontier of docs/results.md's held-out problems from the published records."""
+"""Draw the plot of docs/results.md's held-out problems from the published records."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from train.reporting.comparison import compare
-from train.reporting.plot import frontier_figure
+from train.reporting.plot import figure_of
 from train.reporting.records import load_records
 
 DOCS = Path(__file__).parent.parent / "docs"
 
 
 def main() -> None:
-    records = [record for record in load_records(DOCS / "thinking") if record.benchmark == "gsm8k_test-validation"]
-    [table] = compare([replace(record, benchmark="Held-out GSM8K problems") for record in records])
-    # Each method has one arm here, so its rate and the digest of its training data would only crowd the plot.
-    figure = frontier_figure(replace(table, arms=[replace(arm, rate=0, variant="") for arm in table.arms]))
+    """Write docs/held-out.png."""
+    [panel] = [
+        panel for panel in compare(load_records(DOCS / "thinking")) if panel.benchmark == "gsm8k_test-validation"
+    ]
+    figure = figure_of("frontier", replace(panel, benchmark="Held-out GSM8K problems"), panel.arms, tolerance=0.02)
     figure.savefig(DOCS / "held-out.png", dpi=130)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from train.reporting.comparison import Table
+from train.reporting.comparison import Panel, base_for
 from train.reporting.records import Record, read_responses
 from train.store.files import ROWS, Row
 from tts.grading.grade import Verdict
@@ -26,19 +26,13 @@ class _Evaluation:
     samples: Samples
 
 
-def base_of(record: Record, records: Sequence[Record]) -> Record | None:
-    """The untuned model's evaluation that is most like `record`."""
-    alike = ("base", record.benchmark, record.conditions)
-    bases = [other for other in records if (other.method, other.benchmark, other.conditions) == alike]
-    return max(bases, key=lambda base: (base.test_set == record.test_set, base.seed == record.seed), default=None)
-
-
 def change_of(ours: list[Row], theirs: list[Row] | None) -> str | None:
-    """Whether fewer, more or as many of a problem's samples are right."""
+    """Whether fewer, more or as many of a problem's samples are right. Beating a capped response is no gain."""
     if not theirs:
         return None
     after, before = (fmean([row["verdict"] == Verdict.CORRECT for row in rows]) for rows in (ours, theirs))
-    return "regression" if after < before else "gain" if after > before else "same"
+    at_best = fmean([row["verdict"] == Verdict.CORRECT or not row["finished"] for row in theirs])
+    return "regression" if after < before else "same" if after == before else "gain" if after > at_best else "unsettled"
 
 
 def side_by_side(out: Path, record: Record, base: Record | None) -> list[Row]:
@@ -54,24 +48,20 @@ def side_by_side(out: Path, record: Record, base: Record | None) -> list[Row]:
     return rows
 
 
-def problem_sets(out: Path, tables: Sequence[Table]) -> Row:
+def problem_sets(out: Path, panels: Sequence[Panel]) -> Row:
     """What the page shows: for each test set its problems, and every arm's responses to them."""
     sets: dict[str, list[_Evaluation]] = {}
-    room, left_out = MAX_READ, 0
-    ranked = [(rank, table, arm) for table in tables for rank, arm in enumerate(table.by_interest())]
-    for _, table, arm in sorted(ranked, key=lambda entry: entry[0]):
-        for column, cell in arm.cells.items():
-            for record in cell.records:
-                file = _file(out, record)
-                fits = room > 0 and file.exists()
-                if not fits or not (samples := read_responses(out, record)):
-                    left_out += 1
-                    continue
-                room -= file.stat().st_size + _ROW_COST * len(record.samples)
-                sizes = sum(other.records[0].benchmark == record.benchmark for other in arm.cells.values())
-                label = arm.label + (f", seed {record.seed}" if len(cell.records) > 1 else "")
-                name = record.benchmark + (f": {table.title}" if len(tables) > 1 else "")
-                sets.setdefault(name, []).append(_Evaluation(label + f" on {column}" * (sizes > 1), record, samples))
+    room, left_out, several = MAX_READ, 0, len({panel.table for panel in panels}) > 1
+    ranked = [(rank, panel, arm) for panel in panels for rank, arm in enumerate(panel.by_interest())]
+    for _, panel, arm in sorted(ranked, key=lambda entry: entry[0]):
+        for record in arm.records:
+            file = _file(out, record)
+            if room <= 0 or not file.exists() or not (samples := read_responses(out, record)):
+                left_out += 1
+                continue
+            room -= file.stat().st_size + _ROW_COST * len(record.samples)
+            label = arm.label + f", seed {record.seed}" * (len(arm.records) > 1)
+            sets.setdefault(panel.title if several else panel.benchmark, []).append(_Evaluation(label, record, samples))
     with_text = _within_the_limit(list(sets.values()))
     return {"sets": [_shown(name, sets[name], with_text) for name in sorted(sets)], "left_out": left_out}
 
@@ -118,8 +108,8 @@ def _shown(name: str, evaluations: list[_Evaluation], with_text: set[tuple[int, 
 
 
 def _base(ours: _Evaluation, evaluations: list[_Evaluation]) -> _Evaluation:
-    """Itself where there is no base."""
-    record = base_of(ours.record, [each.record for each in evaluations])
+    """The evaluation that `ours` is shown beside: base's, or its own where there is none."""
+    record = base_for(ours.record, [each.record for each in evaluations])
     return next((each for each in evaluations if each.record is record), ours)
 
 

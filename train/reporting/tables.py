@@ -1,62 +1,71 @@
 """What the comparison's tables say, and the rows of results.csv."""
 
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from train.reporting.comparison import Arm, Cell, Table
-from train.reporting.grid import Grid, aligned, markdown_text
+from train.reporting.comparison import Arm, Panel
+from train.reporting.grid import MISSING, Grid, aligned, printable
 from train.reporting.intervals import Estimate
-from train.reporting.labels import grouped, variants
-from train.reporting.outcomes import Change, Outcomes
+from train.reporting.labels import grouped, names_of, variants
+from train.reporting.outcomes import CHANGE_COLUMNS, Change, Outcomes, points, spread
 from train.reporting.records import Record
 from train.store.files import FORMAT, Row, digest
+from tts.grading.answers import LAST_NUMBER
 
 MAX_GROUPS = 20
-_MISSING = "-"
-_ACCURACY, _SAVED = "accuracy % [95%]", "tokens saved % [95%]"
+_BOUNDS = {"exact": "", "at least": "≥", "at most": "≤", "about": "≈"}
+_CAPS = (
+    "Capped responses count as wrong. Caps allow: the difference if they had ended right; the interval covers that "
+    "too, and ? marks a difference whose sign they could change. They make tokens saved a bound (≥, ≤) or, where "
+    "both arms have some, approximate (≈)."
+)
+_SEEDS = "± is the standard deviation over seeds. Intervals are for these adapters, not for others trained alike."
 
 
 @dataclass(frozen=True)
 class Grids:
-    """A table in all its forms."""
+    """The tables of one panel."""
 
-    title: str
-    overview: Grid  # the paper's layout
-    details: list[Grid]  # for each benchmark, against base and then against the other references
-    breakdowns: list[Grid]
+    panel: Panel
+    main: Grid  # against base
+    against: Grid | None  # against the other references
+    by_group: Grid | None
+
+    @property
+    def all(self) -> list[Grid]:
+        return list(filter(None, [self.main, self.against, self.by_group]))
 
 
-def grids_of(table: Table) -> Grids:
-    """All the intervals are worked out here, once."""
-    details = [grid for name in table.benchmarks for grid in (_details(table, name), _differences(table, name))]
-    breakdowns = [_breakdown(table, name) for name in table.benchmarks]
-    return Grids(table.title, _overview(table), list(filter(None, details)), list(filter(None, breakdowns)))
+def grids_of(panel: Panel) -> Grids:
+    """Work out a panel's tables and their intervals."""
+    return Grids(panel, _main(panel), _against(panel), _by_group(panel))
+
+
+def overviews(panels: Sequence[Panel]) -> list[Grid]:
+    """The layout of the paper's Table 1 for each model: an arm in each row, and a benchmark in each pair of columns."""
+    grids = []
+    for title, same in grouped(panels, lambda panel: panel.table).items():
+        rows: dict[str, dict[str, str]] = {}
+        for panel in same:
+            for arm in panel.arms:
+                at_best = f" (≤{100 * (arm.outcomes.correct + arm.outcomes.unsettled).mean():.1f})"
+                accuracy = _mean(arm, "correct") + at_best * bool(arm.outcomes.unsettled.any())
+                cells = {"n": str(len(arm.outcomes.places)), "accuracy %": accuracy, "tokens": _mean(arm, "tokens")}
+                row = rows.setdefault(arm.label, {"method": arm.label})
+                row |= {f"{panel.benchmark} {name}": cell for name, cell in cells.items()}
+        note = "In parentheses: the accuracy if every capped response had ended right."
+        notes = [note] * any(arm.outcomes.unsettled.any() for panel in same for arm in panel.arms)
+        grids.append(_grid(f"Accuracy and mean tokens: {title}", list(rows.values()), [], notes))
+    return grids
 
 
 def as_terminal(tables: Sequence[Grids]) -> str:
-    """The tables with intervals."""
-    return "\n\n".join(aligned(f"{g.caption}: {t.title}", g.header, g.rows) for t in tables for g in t.details)
-
-
-def as_markdown(tables: Sequence[Grids]) -> str:
-    """results.md."""
-    blocks = []
-    for table in tables:
-        blocks += [f"## {markdown_text(table.title)}", table.overview.markdown()]
-        for grid in table.details + table.breakdowns:
-            blocks += [f"### {markdown_text(grid.caption)}", *([grid.markdown()] if grid.rows else [])]
-    return "\n\n".join(blocks) + "\n"
-
-
-def as_latex(tables: Sequence[Grids]) -> str:
-    """results.tex."""
-    return "\n".join(g.latex(t.title) for t in tables for g in (t.overview, *t.details, *t.breakdowns) if g.rows)
-
-
-def comparison_rows(tables: Sequence[Grids]) -> list[Row]:
-    """The rows of comparison.csv."""
-    return [row for table in tables for grid in table.details + table.breakdowns for row in grid.numbers]
+    """The tables with intervals, and after them each of their notes once."""
+    grids = [grid for table in tables for grid in (table.main, table.against) if grid]
+    notes = dict.fromkeys(textwrap.fill(printable(note), 120) for grid in grids for note in grid.notes)
+    return "\n\n".join([*(aligned(grid.caption, grid.header, grid.rows) for grid in grids), "\n".join(notes)]).rstrip()
 
 
 def flat_rows(records: Sequence[Record]) -> list[Row]:
@@ -78,121 +87,158 @@ def flat_rows(records: Sequence[Record]) -> list[Row]:
             "format": FORMAT,
             "decode": record.decoder,
             "thinking_tokens": record.thinking_tokens,
+            "name": name,
+            "last_number": _last_number([record]),
+            "precision": _precision([record]),
+            "grader": _listed(result.grader for result in record.results.values()),
+            "left_out": sum(record.left_out.values()),
         }
-        for record, variant in zip(records, variants(records), strict=True)
+        for record, variant, name in zip(records, variants(records), names_of(records), strict=True)
     ]
 
 
-def _overview(table: Table) -> Grid:
+def _main(panel: Panel) -> Grid:
+    rows, numbers, several = [], [], any(len(arm.records) > 1 for arm in panel.arms)
+    for arm in panel.arms:
+        ours, change = arm.outcomes, panel.changes.get(arm)
+        row = {"method": arm.label, "n": str(len(ours.places)), "seeds": str(len(arm.records)) if several else MISSING}
+        row |= {"removed": _percent(arm.mean("achieved_rate"))}
+        row |= {"accuracy % [95%]": f"{_mean(arm, 'correct')} {_interval(ours.accuracy, '.1f')}"}
+        row |= _changes(change, ours, "vs base", _mean(arm, "tokens"))
+        rows.append(row | {"capped": _percent(ours.capped.mean()), "last number": _percent(_last_number(arm.records))})
+        numbers.append(_numbers(panel, arm, panel.reference(arm, "base"), ours, change))
+    return _grid(panel.title, rows, numbers, [_SEEDS] * several + _circumstances(panel))
+
+
+def _against(panel: Panel) -> Grid | None:
     rows, numbers = [], []
-    for arm in table.arms:
-        row, values = [arm.label], dict[str, object](method=arm.label)
-        for name in table.benchmarks:
-            cell = arm.cells.get(name)
-            row += [_accuracy(cell), _tokens(cell)] if cell else [_MISSING, _MISSING]
-            values |= {f"{name} accuracy": cell and cell.accuracy.value, f"{name} tokens": cell and cell.tokens}
-        rows.append(row)
-        numbers.append(values)
-    header = ["method", *["accuracy %", "tokens"] * len(table.benchmarks)]
-    return Grid("Accuracy and mean tokens", header, rows, numbers, table.benchmarks)
+    for name in panel.against:
+        for arm in panel.arms:
+            if arm.method != "base" and (other := panel.reference(arm, name)):
+                change = arm.outcomes.change_from(other.outcomes, other.label)
+                rows.append({"method": arm.label, "against": other.label} | _changes(change, arm.outcomes, "change"))
+                numbers.append(_numbers(panel, arm, other, arm.outcomes, change))
+    return _grid(f"Against other arms, {panel.title}", rows, numbers) if rows else None
 
 
-def _details(table: Table, benchmark: str) -> Grid:
-    rows, numbers = [], []
-    for arm in _on(table, benchmark):
-        cell, change = arm.cells[benchmark], table.change(arm, benchmark, "base")
-        gain, saved = _changes(change, cell.outcomes)
-        removed = _MISSING if arm.achieved_rate is None else f"{arm.achieved_rate:z.0%}"
-        accuracy = f"{_accuracy(cell)} {_interval(cell.accuracy, '.1f')}"
-        seeds = str(len(cell.records))
-        rows.append([arm.label, seeds, removed, accuracy, gain, _tokens(cell), saved, f"{cell.capped:.0%}"])
-        numbers.append(_numbers(table, arm, benchmark, cell.outcomes, change))
-    header = ["method", "seeds", "removed", _ACCURACY, "vs base [95%]", "tokens", _SAVED, "capped"]
-    return Grid(benchmark, header, rows, numbers)
-
-
-def _differences(table: Table, benchmark: str) -> Grid | None:
-    rows, numbers = [], []
-    for name in table.against:
-        for arm in _on(table, benchmark):
-            if arm.method != "base" and (change := table.change(arm, benchmark, name)):
-                outcomes = arm.cells[benchmark].outcomes
-                rows.append([arm.label, change.against, *_changes(change, outcomes)])
-                numbers.append(_numbers(table, arm, benchmark, outcomes, change))
-    header = ["method", "against", "accuracy change [95%]", _SAVED]
-    return Grid(f"{benchmark}, against {', '.join(table.against)}", header, rows, numbers) if rows else None
-
-
-def _breakdown(table: Table, benchmark: str) -> Grid | None:
-    records = (record for arm in _on(table, benchmark) for record in arm.cells[benchmark].records)
-    group_of = {problem: result.group or "" for record in records for problem, result in record.results.items()}
-    if not any(group_of.values()):
+def _by_group(panel: Panel) -> Grid | None:
+    records = (record for arm in panel.arms for record in arm.records)
+    group_of = {problem: result.group for r in records for problem, result in r.results.items() if result.group}
+    if not group_of:
         return None
-    groups, caption = grouped(group_of, group_of.__getitem__), f"{benchmark}, by group"
+    everyone = dict.fromkeys(problem for arm in panel.arms for problem in arm.outcomes.places)
+    groups, caption = grouped(everyone, lambda problem: group_of.get(problem, "(none)")), f"By group, {panel.title}"
     if len(groups) > MAX_GROUPS:
-        return Grid(f"{caption}: not shown, as it has {len(groups)} groups and the limit is {MAX_GROUPS}", [], [])
+        return Grid(
+            caption, [], [], [], [f"Not shown, as there are {len(groups)} groups and the limit is {MAX_GROUPS}."]
+        )
     rows, numbers = [], []
     for group in sorted(groups, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)):
-        for arm in _on(table, benchmark):
-            if (outcomes := arm.cells[benchmark].outcomes.only(groups[group])).places:
-                change = table.change(arm, benchmark, "base", groups[group])
-                gain, saved = _changes(change, outcomes)
-                count, accuracy = str(len(outcomes.places)), _estimate(outcomes.accuracy, ".1f")
-                rows.append(
-                    [arm.label, group or "(none)", count, accuracy, gain, f"{outcomes.tokens.mean():.0f}", saved]
-                )
-                numbers.append(_numbers(table, arm, benchmark, outcomes, change, group or "(none)"))
-    return Grid(caption, ["method", "group", "n", _ACCURACY, "vs base [95%]", "tokens", _SAVED], rows, numbers)
+        for arm in panel.arms:
+            if (ours := arm.outcomes.only(groups[group])).places:
+                base = panel.reference(arm, "base")
+                change = ours.change_from(base.outcomes, "base") if base else None
+                row = {"method": arm.label, "group": group, "n": str(len(ours.places))}
+                row |= {"accuracy % [95%]": f"{100 * ours.accuracy.value:.1f} {_interval(ours.accuracy, '.1f')}"}
+                rows.append(row | _changes(change, ours, "vs base", f"{ours.tokens.mean():.0f}"))
+                numbers.append(_numbers(panel, arm, base, ours, change, group))
+    return _grid(caption, rows, numbers)
+
+
+def _grid(caption: str, rows: list[dict[str, str]], numbers: list[Row], notes: Sequence[str] = ()) -> Grid:
+    """A table without its empty columns, and with notes on capped responses and on problems that did not pair."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    header = [name for name in names if any(row.get(name, MISSING) != MISSING for row in rows)]
+    unpaired = dict.fromkeys(
+        f"Left out of {row['arm']} against {row['against']}: {row['graded_differently']} problems that were graded "
+        "against another gold or by another grader."
+        for row in numbers
+        if row["graded_differently"] and not row["group"]
+    )
+    notes = [*[_CAPS] * any(row["tokens_saved_is"] not in (None, "exact") for row in numbers), *unpaired, *notes]
+    return Grid(caption, header, [[row.get(name, MISSING) for name in header] for row in rows], numbers, notes)
+
+
+def _circumstances(panel: Panel) -> list[str]:
+    """The precision that ran, and the rows of the data that were not used."""
+
+    def whose(arms: list[Arm]) -> str:
+        return "" if len(arms) == len(panel.arms) else f" ({', '.join(arm.label for arm in arms)})"
+
+    def left_out(arm: Arm) -> str:
+        return _listed(f"{count} ({reason})" for r in arm.records for reason, count in r.left_out.items() if count)
+
+    notes = []
+    for title, describe in (
+        ("Precision", lambda arm: _precision(arm.records)),
+        ("Rows of the data left out", left_out),
+    ):
+        notes += [f"{title}{whose(arms)}: {text}." for text, arms in grouped(panel.arms, describe).items() if text]
+    guessed = any(_last_number(arm.records) is not None for arm in panel.arms)
+    return notes + ["Last number: verdicts that rest on the response's last number, the least sure rule."] * guessed
+
+
+def _changes(change: Change | None, ours: Outcomes, title: str, tokens: str = MISSING) -> dict[str, str]:
+    """The cells of a paired difference. It shows its own n where fewer problems pair than the arm has."""
+    gain = allowed = saved = MISSING
+    if change:
+        fewer = f" (n={change.n})" if change.n < len(ours.places) else ""
+        gain = (
+            f"{points(change.accuracy.value)}{'?' * change.caps_decide} {_interval(change.with_caps, '+z.1f')}{fewer}"
+        )
+        allowed = f"{points(change.least)} to {points(change.most)}" if change.least < change.most else MISSING
+        saved = f"{_BOUNDS[change.saved_is]}{100 * change.saved.value:z.0f} {_interval(change.saved, 'z.0f')}"
+    return {f"{title} [95%]": gain, "caps allow": allowed, "tokens": tokens, "tokens saved % [95%]": saved}
 
 
 def _numbers(
-    table: Table, arm: Arm, benchmark: str, outcomes: Outcomes, change: Change | None, group: str | None = None
+    panel: Panel, arm: Arm, other: Arm | None, ours: Outcomes, change: Change | None, group: str | None = None
 ) -> Row:
-    def columns(name: str, estimate: Estimate | None) -> Row:
-        return estimate.columns(name) if estimate else dict.fromkeys(Estimate(0, 0, 0).columns(name))
-
-    cell = arm.cells[benchmark]
+    """A row of comparison.csv."""
     return {
-        "table": table.title,
-        **{key: getattr(cell.records[0], key) for key in ("benchmark", "test_set")},
+        "table": panel.table,
+        **{key: getattr(arm.records[0], key) for key in ("benchmark", "test_set")},
         "arm": arm.label,
-        **{key: getattr(arm, key) for key in ("method", "rate", "achieved_rate")},
-        "seeds": len(cell.records),
+        **{key: getattr(arm.records[0], key) for key in ("method", "rate")},
+        "achieved_rate": arm.mean("achieved_rate"),
+        "seeds": len(arm.records),
         "group": group,
-        "n": len(outcomes.places),
-        **columns("accuracy", outcomes.accuracy),
-        "tokens": float(outcomes.tokens.mean()),
-        "thinking_tokens": None if group else cell.thinking_tokens,
-        "capped": None if group else cell.capped,
-        "against": change.against if change else None,
-        "paired": change.n if change else None,
-        **columns("accuracy_change", change.accuracy if change else None),
-        **columns("tokens_saved", change.saved if change else None),
+        "n": len(ours.places),
+        **ours.accuracy.columns("accuracy"),
+        "tokens": float(ours.tokens.mean()),
+        "thinking_tokens": None if group else arm.mean("thinking_tokens"),
+        "capped": float(ours.capped.mean()),
+        "against": other and other.label,
+        "paired": (change.n if change else 0) if other else None,
+        **(change.columns() if change else dict.fromkeys(CHANGE_COLUMNS)),
+        "graded_differently": other and ours.graded_differently(other.outcomes),
+        "accuracy_spread": None if group else spread(arm.records, "correct"),
     }
 
 
-def _on(table: Table, benchmark: str) -> list[Arm]:
-    return [arm for arm in table.arms if benchmark in arm.cells]
+def _last_number(records: Sequence[Record]) -> float | None:
+    """The share of verdicts that rest on the last-number rule; None where no rule was stored."""
+    rules = [sample.rule for record in records for sample in record.samples]
+    return rules.count(LAST_NUMBER) / len(rules) if any(rules) else None
 
 
-def _accuracy(cell: Cell) -> str:
-    spread = "" if cell.accuracy_spread is None else f" ± {100 * cell.accuracy_spread:.1f}"
-    return f"{100 * cell.accuracy.value:.1f}{spread}"
+def _precision(records: Sequence[Record]) -> str:
+    return _listed(result.precision for record in records for result in record.results.values())
 
 
-def _tokens(cell: Cell) -> str:
-    return f"{cell.tokens:.0f}" + ("" if cell.tokens_spread is None else f" ± {cell.tokens_spread:.0f}")
+def _listed(texts: Iterable[str | None]) -> str:
+    return "; ".join(filter(None, dict.fromkeys(texts)))
 
 
-def _changes(change: Change | None, outcomes: Outcomes) -> tuple[str, str]:
-    if change is None:
-        return _MISSING, _MISSING
-    fewer = f" (n={change.n})" if change.n < len(outcomes.places) else ""
-    return _estimate(change.accuracy, "+z.1f") + fewer, _estimate(change.saved, "z.0f") + fewer
+def _mean(arm: Arm, figure: str) -> str:
+    """Accuracy in percent, or tokens, with the spread over seeds where there are several."""
+    scale, style = (100, ".1f") if figure == "correct" else (1, ".0f")
+    mean, deviation = getattr(arm.outcomes, figure).mean(), spread(arm.records, figure)
+    return f"{scale * mean:{style}}" + ("" if deviation is None else f" ± {scale * deviation:{style}}")
 
 
-def _estimate(estimate: Estimate, style: str) -> str:
-    return f"{100 * estimate.value:{style}} {_interval(estimate, style)}"
+def _percent(share: float | None) -> str:
+    return MISSING if share is None else f"{share:z.0%}"
 
 
 def _interval(estimate: Estimate, style: str) -> str:

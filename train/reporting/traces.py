@@ -1,14 +1,14 @@
 """What the page's trace viewer shows: scored traces, and each arm's training rows as they are stored."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from train.reporting.comparison import Table
+from train.reporting.comparison import Panel
 from train.reporting.edits import find_edit
 from train.reporting.findings import Finding
-from train.reporting.records import Record
+from train.reporting.labels import grouped
 from train.store.files import ROWS, Row, read_json, read_jsonl
 from tts import split_steps
 from tts.text.chat import split_response
@@ -49,34 +49,30 @@ class _Traces:
         return self.unscored[question, original]
 
 
-def trace_sources(out: Path, tables: Sequence[Table], findings: Sequence[Finding]) -> Row:
-    """`runs` are the scorings, and `arms` the training sets. Both point into `traces`."""
+def trace_sources(out: Path, panels: Sequence[Panel], findings: Sequence[Finding]) -> Row:
+    """The viewer's data: `runs` are the scorings and `arms` the training sets, and both point into `traces`."""
     traces, runs = _Traces(), []
     for finding in findings:
         if finding.kind == "analyze" and (out / finding.stage / ROWS).exists():
             stage = _manifest(out / finding.stage)["inputs"].get("scores", finding.stage)
             places = [traces.add_scored(row, finding.label, stage) for row in read_jsonl(out / finding.stage / ROWS)]
             runs.append({"label": finding.label, "total": finding.data["traces"], "traces": places})
-    datasets = dict(_datasets(out, tables))
-    arms = [{"label": label} | _training_rows(folder, traces, len(datasets)) for label, folder in datasets.items()]
+    datasets = _datasets(out, panels)
+    arms = [about | _training_rows(out / name, traces, len(datasets)) for name, about in datasets.items()]
     return {"traces": traces.shown, "runs": runs, "arms": arms}
 
 
-def _datasets(out: Path, tables: Sequence[Table]) -> Iterator[tuple[str, Path]]:
-    for table in tables:
-        for arm in table.arms:
-            seeds = {record.seed: record for cell in arm.cells.values() for record in cell.records}
-            for seed, record in sorted(seeds.items()):
-                if (name := _dataset_of(out, record)) and (out / name / ROWS).exists():
-                    label = replace(arm, decode="plain").label + (f", seed {seed}" if len(seeds) > 1 else "")
-                    yield label + (f": {table.title}" if len(tables) > 1 else ""), out / name
-
-
-def _dataset_of(out: Path, record: Record) -> str | None:
-    if record.dataset or not record.adapter or record.achieved_rate is None:
-        return record.dataset
-    name: str | None = _manifest((out / record.adapter).parent)["inputs"].get("dataset")
-    return name
+def _datasets(out: Path, panels: Sequence[Panel]) -> dict[str, Row]:
+    """Each folder of training rows, with the name and rate of the first arm that was trained on it."""
+    records = [(arm, record) for panel in panels for arm in panel.arms for record in arm.records]
+    seeds = grouped(records, lambda pair: pair[0].label)
+    found: dict[str, Row] = {}
+    for arm, record in sorted(records, key=lambda pair: pair[1].decode != "plain"):
+        if record.dataset and (out / record.dataset / ROWS).exists():
+            label = arm.label + f", seed {record.seed}" * any(r.seed != record.seed for _, r in seeds[arm.label])
+            if all(about["label"] != label for about in found.values()):
+                found.setdefault(record.dataset, {"label": label, "rate": record.rate})
+    return found
 
 
 def _training_rows(folder: Path, traces: _Traces, arms: int) -> Row:

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from train.reporting.findings import Finding
 from train.reporting.grid import Grid
 from train.reporting.intervals import wilson
-from train.reporting.plot import COLOURS, MARKERS, add_legend, style_axes
 from train.reporting.sections.section import Section, share_with_interval
+from train.reporting.style import COLOURS, MARKERS, add_legend, style_axes
 from train.store.files import Row
 
 _CURVES = {"lowest": "lowest TTS removed", "highest": "highest TTS removed", "random": "random steps removed"}

@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 
 from train.reporting.findings import Finding
 from train.reporting.grid import Grid
-from train.reporting.plot import COLOURS, add_legend, style_axes
 from train.reporting.sections.section import Section
+from train.reporting.style import COLOURS, add_legend, style_axes
 from train.store.files import Row
 from tts.scoring.scored import DECORATIVE
+from tts.text.taxonomy import STEP_TYPES
 
 _NOTE = (
     f"A step is decorative at TTS {DECORATIVE} or less. Intervals resample whole traces. A step counts as necessary or "
@@ -26,8 +27,13 @@ def section(findings: Sequence[Finding]) -> Section:
     """The statistics of every scoring run, in one table and one figure."""
     header = ["run", "traces", "left out", "steps", "mean TTS [95%]", "decorative % [95%]", "TTS > 0.3", "TTS > 0.7"]
     grid = Grid("True Thinking Scores", header, [[finding.label, *_cells(finding.data)] for finding in findings])
-    uncounted = [f" Score {f.label} again to count what its steps do." for f in findings if not f.data["types"]]
+    uncounted = [f" Score {f.label} again to count what its steps do." for f in findings if not _types(f.data)]
     return Section("scores", "Which steps matter", [grid], _figure(findings), _NOTE + "".join(uncounted))
+
+
+def _types(data: Row) -> Row:
+    """The counts of what steps do, unless they were made by other rules than today's."""
+    return dict(data["types"]) if tuple(data["types"]) == STEP_TYPES else {}
 
 
 def _cells(data: Row) -> list[str]:
@@ -50,7 +56,7 @@ def _figure(findings: Sequence[Finding]) -> Any:
         means = np.array(data["by_position"], dtype=float)
         centres, filled = 100 * (np.arange(len(means)) + 0.5) / len(means), ~np.isnan(means)
         [legend[finding.label]] = position.plot(centres[filled], means[filled], "o-", color=colour, markersize=4)
-        decorative = {name: counts["decorative"] for name, counts in data["types"].items()}
+        decorative = {name: counts["decorative"] for name, counts in _types(data).items()}
         for axes, counts in ((quadrants, data["quadrants"]), (types, decorative)):
             if not counts:
                 continue

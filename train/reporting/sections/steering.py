@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 
 from train.reporting.findings import Finding
 from train.reporting.grid import Grid
-from train.reporting.plot import COLOURS, MARKERS, add_legend, style_axes
 from train.reporting.sections.section import Section, share_with_interval
+from train.reporting.style import COLOURS, MARKERS, add_legend, style_axes
 from train.store.files import Row
 
 _TESTS = {"engagement": "Engagement", "disengagement": "Disengagement", "self_verification": "Self-verification"}

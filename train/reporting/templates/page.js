@@ -19,20 +19,33 @@ function choose(id, options, fallback = options[0]?.[0]) {
   return select.value;
 }
 
+// Like `choose`, for a list whose address may name an item that does not exist. The open item goes into the address,
+// so that it stays open while the list changes.
+function chooseItem(id, options, exists, fallback) {
+  const missing = state.has(id) && !exists, value = choose(id, options, fallback);
+  if (missing) byId(id).selectedIndex = -1;
+  else if (value) state.set(id, value);
+  return missing ? "" : value;
+}
+
 function chooseByLabel(id, items, fallback) {
   const label = choose(id, items.map((item) => [item.label, item.label]), fallback);
   return items.find((item) => item.label === label);
 }
 
-// A test for texts that hold every word of a search box, in any order.
+// A test for items whose texts hold every word of a search box, in any order, or whose number it is.
 function searchFor(id) {
   const typed = state.get(id) ?? "";
   if (byId(id).value !== typed) byId(id).value = typed;
   const words = typed.toLowerCase().split(/\s+/).filter(Boolean);
-  return (texts) => {
+  return (number, texts) => {
     const text = words.length ? texts().join("\n").toLowerCase() : "";
-    return words.every((word) => text.includes(word));
+    return typedNumber(id) === number || words.every((word) => text.includes(word));
   };
+}
+
+function typedNumber(id) {
+  return Number(state.get(id)?.match(/^\s*#?(\d+)\.?\s*$/)?.[1]);
 }
 
 function element(tag, ...children) {
@@ -61,13 +74,13 @@ async function start(views) {
   }
   for (const control of document.querySelectorAll("select, input")) {
     control.oninput = () => {
-      // The selected row goes into the address too, so that it stays selected while the list changes.
-      const list = control.closest("section").querySelector(".panes select");
-      const kept = list.value && !state.has(list.id) ? { [list.id]: list.value } : {};
-      const outdated = { set: { problem: "" }, trace: { step: "" } }[control.id];
-      update({ ...kept, ...outdated, [control.id]: control.value });
+      const outdated = { set: { problem: "" }, trace: { step: "" }, rate: { method: control.preview } }[control.id];
+      const numbered = control.id === "find" && /^\s*#?\d+\.?\s*$/.test(control.value);
+      if (numbered) state.delete("problem");  // so that the problem of that number, which is listed first, opens
+      update({ ...outdated, [control.id]: control.value });
     };
   }
+  document.onkeydown = (event) => { if (event.key === "Escape" && state.has("step")) pin(null); };
   for (const form of document.forms) form.onsubmit = () => false;
   window.onhashchange = window.onpageshow = () => {
     state = new URLSearchParams(location.hash.slice(1));
