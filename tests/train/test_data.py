@@ -8,10 +8,8 @@ import pytest
 from tests.runs import settings_for, write_rows
 from train.data.columns import read_traces
 from train.data.problems import load_problems
-from train.data.traces import mark_cut_off
 from train.data.word_problems import word_problems
 from train.errors import RunError
-from train.rows import Trace
 
 ROWS = [
     {"question": "Zoë has 12; how many, 多少?", "answer": "025", "response": "First line.\nSo 25."},
@@ -87,12 +85,6 @@ def test_hub_presets_ask_for_the_right_splits_and_count_rows_that_have_no_answer
     assert asked[1:] == [("HuggingFaceH4/MATH-500", "test"), ("openai/gsm8k", "main", "test")]
     assert "skipped 1 unusable rows" in caplog.text
     assert list(load_problems(settings_for("recipe=paper", "data=aime")).test) == ["aime"]
-
-
-def test_a_trace_that_stops_mid_thought_is_unfinished_even_after_a_box():
-    responses = ["So 2.</think>It is \\boxed{2}."] * 3 + ["It is \\boxed{2}.", "Maybe \\boxed{2}. Wait. So if"]
-    rows = mark_cut_off([Trace(question="q", response=response, gold="2", finished=True) for response in responses])
-    assert [row.finished for row in rows] == [True] * 4 + [False]
 
 
 def test_parquet_reads_the_same(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.conftest import ROOT, read_jsonl
 from tts import is_correct
-from tts.grading.grade import Verdict, gold_answer, grade
+from tts.grading.grade import Verdict, gold_answer, grade, judge
 from tts.text.numbers import number_value
 
 ANALYSIS = "<|channel|>analysis<|message|>I get 4."
@@ -179,11 +179,73 @@ def test_each_math500_solution_gives_its_own_answer(public_data):
         ("It leaves at 6:30.", "06:30", "30"),
         (r"\boxed{4:00}", "4", "4:30"),
         (r"\boxed{2:4}", "1:2", "2:1"),
+        ("所以选C。", "C", "A"),
+        ("A 有 3 个。故选：（B）", "B", "3"),
+        ("正确答案为D选项，共 4 个。", "D", "4"),
+        ("答えは１８です。3箱あります。", "18", "3"),
+        ("Die Antwort ist 18, in 3 Kisten.", "18", "3"),
+        ("মোট ২৪টি কলম।", "24", "2"),
+        ("الناتج ٣٫٥", "3.5", "5"),
+        ("температура равна -5.", "-5", "5"),
+        ("It is in COVID-19.", "19", "-19"),
+        (r"\boxed{18\text{ рублей}}", "18", "8"),
+        (r"\boxed{5千克}", "5", "5000"),
+        (r"\boxed{1.2亿元}", "120000000", "1.2"),
+        (r"\boxed{3万5000}", "35000", "3"),
+        (r"\boxed{2α}", r"2α", "2"),
+        (r"\boxed{2}或\boxed{5}", "5, 2", "5"),
+        (r"\boxed{2}，所以共有\boxed{5}个", "5", "2, 5"),
+        ("Es sind 2,5 Liter.", "2.5", "5"),
+        (r"\boxed{0{,}125}", "1/8", "125"),
+        (r"\boxed{1{,}250}", "1250", "1.25"),
+        ("\\boxed{12}\n\nAnswer: B", "12", "A"),
+        ("\\boxed{12}\n\nSo option B is correct.", "B", "A"),
+        ("\\boxed{v = d/t}\n\nAnswer: 12", "12", "1"),
+        ('```json\n{"answer": 12, "confidence": 0.9}\n```', "12", "0.9"),
+        ("{'final_answer': '\\frac{1}{2}', 'steps': 3}", "0.5", "3"),
+        ('{"answer": ["A", "D"]}', "AD", "A"),
+        ('{"answer": false}', "No", "Yes"),
+        ("Answer: Bo has 3 rows. Each has 4. So there are 12.", "12", "3"),
+        ("Answer: 12 chairs. So 3 rows hold 4.", "12", "4"),
+        ("Answer: There are 12 chairs.\nExplanation: 12 / 3 = 4.", "12", "4"),
+        (r"\boxed{[1, 1]}", "1, 1", "1, 1, 1"),
+        (r"\boxed{1}", "1", "1, 1"),
+        (r"\boxed{1, 2, 2}", "2, 1, 2", "1, 1, 2"),
+        (r"\boxed{2, 7}", "[2, 7]", "[7, 2]"),
+        (r"\boxed{[2, 7]}", "[2,7]", "(2, 7)"),
+        (r"\boxed{DA}", "A, D", "A, B, D"),
+        ("答案：A、D", "AD", "A"),
+        (r"\boxed{B, C, A}", "BCA", "CAB"),
+        (r"\boxed{2+3i}", "B. 2+3i", "B. 2-3i"),
+        (r"\boxed{B}", "(B) 12", "(C) 12"),
+        (r"\boxed{\text{Grade 12}}", "12", "11"),
+        (r"\boxed{12}", "12th grade", "negative 12"),
+        (r"\boxed{5}", "Day 5", "log 5"),
+        ("The answer is x^2 + 1.", "1 + x^2", "1"),
+        ("The answer is x^2 + y^2 = 1.", "y^2 + x^2 = 1", "x + y = 1"),
     ],
 )
 def test_an_answer_is_read_whole(response, right, wrong):
     assert is_correct(response, right)
     assert not is_correct(response, wrong)
+
+
+@pytest.mark.parametrize(
+    ("response", "rule"),
+    [
+        ('{"answer": 7}', "json_field"),
+        ("<answer>7</answer>", "answer_tags"),
+        ("\\boxed{7}", "box"),
+        ("The answer is 7.", "announced"),
+        ("Option B is correct.", "choice"),
+        ("Paris.", "word"),
+        ("She has 7 left.", "last_number"),
+        ("Answer: First take 3. That leaves 7.", "last_number"),
+        ("I cannot say.", None),
+    ],
+)
+def test_a_verdict_names_the_rule_that_found_the_answer(response, rule):
+    assert judge(response, "7").rule == rule
 
 
 def test_a_number_has_one_value_in_every_form():

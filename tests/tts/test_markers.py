@@ -159,13 +159,46 @@ def test_markers_must_be_two_different_texts(markers):
         ChatFormat(tiny_tokenizer(), markers=markers)
 
 
-@pytest.mark.parametrize("family", ["r1", "qwen3", "gemma4", "magistral", "openthinker"])
-def test_a_files_trace_that_stops_mid_thought_is_unfinished(family):
-    responses = [written_by(family), written_by(family), written_by(family).partition(" Wait")[0]]
-    rows = mark_cut_off([Trace(question="q", response=response, gold="19", finished=True) for response in responses])
-    assert [row.finished for row in rows] == [True, True, False]
-    # Only the other rows show that R1's was cut off, since its prompt holds the opening tag.
-    assert [is_correct(row.response, 19) for row in rows] == [True, True, family == "r1"]
+def finished(responses, family):
+    traces = [Trace(question="q", response=response, gold="19", finished=True) for response in responses]
+    return [trace.finished for trace in mark_cut_off(traces, chat_of(family))]
+
+
+@pytest.mark.parametrize("family", THINKERS)
+def test_a_trace_that_stops_mid_thought_is_unfinished_however_many_do(family):
+    whole = written_by(family)
+    cut = [whole[:end] for end in range(whole.index(WORK) + 5, whole.index(WORK) + len(WORK), 3)]
+    assert finished([whole, *cut], family) == [True] + [False] * len(cut)
+    assert finished(cut[-1:], family) == [False]
+
+
+@pytest.mark.parametrize(
+    ("response", "for_plain", "for_r1"),
+    [
+        ("It is 24 - 5.\n\\[\n\\boxed{19}\n\\]", True, True),
+        ("24 - 5 = 19\n#### 19", True, True),
+        ("So 19 are left<|im_end|>", True, True),
+        ("24 - 5 = 19. So the answer is 19.", True, False),
+        ("Take 5 away.\nAnswer: 19", True, False),
+        ("还剩 19 个。", True, False),
+        ("19", True, False),
+        ("24 - 5 = 19. So she is left with 19", False, False),
+        ("It is 19. Wait, I check. Yes, 19.", False, False),
+        ("Maybe \\boxed{19}. Wait. So if", False, False),
+        ("Hmm, maybe \\boxed{19}, but then", False, False),
+    ],
+)
+def test_a_trace_without_markers_is_judged_by_its_end_and_the_models_format(response, for_plain, for_r1):
+    assert finished([response], "plain") + finished([response], "r1") == [for_plain, for_r1]
+
+
+def test_harmony_without_its_tokens_is_told_from_the_word_analysis():
+    assert finished(["analysisWe get 19.", "analysisSo 19.assistantfinalMy analysis gives 19."], "plain") == [
+        False,
+        True,
+    ]
+    assert is_correct("analysisIs it 7?assistantfinalThe analysis gives 19.", 19)
+    assert is_correct("analysis of the sum gives 19.", 19) and not is_correct("analysisWe get 19.", 19)
 
 
 def test_the_reward_sees_a_block_that_the_prompt_opened_in_any_family():

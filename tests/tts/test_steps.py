@@ -9,7 +9,24 @@ from tts.text.tokens import encode_in_context, tokenize_response
 
 FRAGMENTS = [
     *("So", " x", " 3.14", ".", ". ", "!", "?", "\n", "\n\n", "\r\n", " ", "  ", "$", "$$", "\\[", "\\]", "\\(", "\\)"),
-    *("e.g.", "...", "。", "é", "🙂", "1. ", "\\boxed{7}", "{", "}", "</think>", "<think>", " The", "5"),
+    *(
+        "e.g.",
+        "...",
+        "。",
+        "é",
+        "।",
+        "．",
+        "```\n",
+        "🙂",
+        "1. ",
+        "\\boxed{7}",
+        "{",
+        "}",
+        "</think>",
+        "<think>",
+        " The",
+        "5",
+    ),
 ]
 
 
@@ -31,6 +48,10 @@ def test_cases(case):
         ['He said "stop."', " She did!", " Good."],
         ["**Step 1. Add.**", " We get 3.\r\n\r\n", "  Next line."],
         ["It costs $5.", " Then ($x$) is known."],
+        ["یہ 3 ہے۔", " کیا یہ 4 ہے؟", " ہاں۔"],
+        ["１．先算 ３．５ 加 2.", "再选 A．苹果。", "「对。」", "好"],
+        ["Берём 3, т. е. три.", " «Всё.»", " Das sind ca. 5 bzw. 6."],
+        ["Run this:\n", "```python\nx = 1. \n\nprint('$a. B$')\n```\n", "It prints 1."],
         ["so x is 3.", " then y is 4."],
         ["\n\nLeading space stays.", " So does trailing. \n"],
     ],
@@ -47,7 +68,7 @@ def test_any_text_rejoins_exactly_and_no_step_is_blank():
         assert all(step.strip() for step in steps) or not text.strip()
 
 
-@pytest.mark.parametrize("opener", ["$", "$$", "\\[", "\\(", "{", "\\begin{align}"])
+@pytest.mark.parametrize("opener", ["$", "$$", "\\[", "\\(", "{", "\\begin{align}", "```py"])
 def test_unclosed_openers_do_not_swallow_the_lines_after_them(opener):
     assert len(split_steps(f"It is {opener}5 now.\n\n" * 3000)) == 3000
 

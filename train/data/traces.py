@@ -1,27 +1,36 @@
 """Tell which responses in a user's file were cut off."""
 
+import re
 from dataclasses import replace
+
+import regex
 
 from train.rows import Trace
 from tts import ChatFormat, split_steps
-from tts.grading.answers import last_box
-from tts.text.markers import as_markers, find_markers
+from tts.grading.answers import BOX, FIELD, LAST_NUMBER, TAGS, WORD, find_answer
+from tts.text.markers import find_markers, without_end_tokens
 from tts.text.responses import is_thinking
+
+_DELIBERATES = re.compile(r"\b(?:Wait|Hmm+|But wait)\b")
+_COMPLETE = regex.compile(r"(?:\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"'*_]*|\S\$|\$\$|\\[)\]]|```|\*\*)\Z")
 
 
 def mark_cut_off(traces: list[Trace], chat: ChatFormat) -> list[Trace]:
-    """A trace that stopped in the middle of its thinking is not finished."""
-    given = as_markers(chat.markers)
-    marked = [find_markers(trace.response, given) is not None for trace in traces]
-    usually_marked = 2 * sum(marked) > len(traces)
-    rows = []
-    for trace, has_markers in zip(traces, marked, strict=True):
-        response = trace.response
-        # Where the opening tag was in the prompt, only the other rows show that this one stopped mid-thought.
-        cut_off = is_thinking(response, given) if has_markers else usually_marked and not _ends_with_a_box(response)
-        rows.append(replace(trace, finished=trace.finished and not cut_off))
-    return rows
+    """The traces, of which those that stop in mid-thought are not finished. No row's verdict depends on another."""
+    return [replace(trace, finished=trace.finished and not _is_cut_off(trace.response, chat)) for trace in traces]
 
 
-def _ends_with_a_box(response: str) -> bool:
-    return any(map(last_box, split_steps(response)[-1:]))
+def _is_cut_off(response: str, chat: ChatFormat) -> bool:
+    if find_markers(response, chat.own_markers):
+        return is_thinking(response, chat.own_markers)
+    text = without_end_tokens(response).strip()
+    # The last line may only close a block of math or code.
+    last = next((step.strip() for step in reversed(split_steps(text)) if any(map(str.isalnum, step))), "")
+    if text != response.strip() or re.fullmatch(r"#### ?\S+", last):
+        return False
+    answer, complete = find_answer(last), _COMPLETE.search(text) is not None
+    # Thinking that is never closed has not ended, even at a full stop or after "the answer is".
+    if chat.opens_thinking or _DELIBERATES.search(text):
+        return not (answer and answer.rule in (BOX, TAGS, FIELD) and (complete or text.endswith(("}", ">"))))
+    is_given = answer and (answer.rule not in (LAST_NUMBER, WORD) or answer.text == text.rpartition("\n")[2])
+    return not (is_given or complete)

@@ -1,20 +1,47 @@
 """Find the answer that a text gives."""
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
-from tts.grading.notation import SUBSCRIPTS, SUPERSCRIPTS, VULGAR_FRACTIONS, normalized
+import regex
+
+from tts.grading.notation import CONJUNCTION, SUBSCRIPTS, SUPERSCRIPTS, VULGAR_FRACTIONS, folded, normalized
 from tts.text.numbers import NUMBER, number_value
 from tts.text.steps import MATH_SPAN
 
+# The rules that find an answer, from the surest to the least sure.
+FIELD, TAGS, BOX, ANNOUNCED = "json_field", "answer_tags", "box", "announced"
+CHOICE, WORD, LAST_NUMBER = "choice", "word", "last_number"
+
+Kind = Literal["choice", "yes_or_no", "other"]  # of a gold
+
+_FIELD = re.compile(r"""[{,]\s*(["'])(?:(?:final|correct)[_ ]?)?(?:answer|choice|option|答案)s?\1\s*:\s*""", re.I)
+_JSON = json.JSONDecoder(parse_int=str, parse_float=str)
 # An empty box is an echo of the instruction, not an answer.
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{(?!\s*\})|\\boxed +(?P<bare>[^\s${]+)")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _TAGGED = re.compile(
     r"<answer>\s*+((?:(?!</?answer>).)++)</answer>|<\|begin_of_box\|>(.{1,500}?)<\|end_of_box\|>", re.I | re.S
 )
-_ANNOUNCEMENT = re.compile(r"\banswer(?: is\b:?|\**:)[\s*]*+|^####[ ]*(?=\S+[ \t]*$)", re.IGNORECASE | re.MULTILINE)
+_ANSWER_WORDS = "antwort|respuesta|resposta|réponse|risposta|ответ|jibu|jawaban|उत्तर|উত্তর|సమాధానం|الجواب|الإجابة"
+_ANNOUNCEMENT = re.compile(
+    rf"""(?: \banswer(?:[ ]is\b:?|\**:)
+           | \b(?:{_ANSWER_WORDS})(?:[ ](?:ist|lautet|es|est|é|è|ni|হল|হলো)(?=[ :]):?|\**[ ]?:)
+           | (?:答案|答え|정답|คำตอบ)\**(?:应该?|选项)?(?:[是为為は은]:?|คือ|[ ]?:|】) | 答:
+           | (?<![不可])[选選][择擇]?:?(?=[ *$(]*[A-J])
+        )[\s*]*+
+      | ^\#{{4}}[ ]*(?=\S+[ \t]*$)""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+_OPENS_WORKING = re.compile(r"(?:First|Let|Step|To|We)\b")
+_CONCLUDES = re.compile(r"=|\b(?:so|thus|therefore|hence|that (?:makes|gives|leaves|is)|total|in all)\b", re.I)
+_CHECKS = re.compile(r"\b(?:explanation|reason|because|check|verif|note)", re.IGNORECASE)
+_FORMULA = re.compile(r"(?:=|\\propto|\\sim|∝).*(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])")
+_PROSE = regex.compile(r"\\text\w*\{[^{}]*\}|\\[A-Za-z]+|(\p{L}{2}|\p{Lo})")  # the group leaves out LaTeX
 _NEW_QUESTION = re.compile(
     r"^[ #*\[]*+(?:(?:New |Next )?(?:Question|Problem|Exercise)|Q|User|Human|Instruction)[ ]?(?P<number>\d*)[*\]]*:"
     r"|<\|(?:im_start|im_end|endoftext|eot_id|user)\|>|<｜(?:User|end▁of▁sentence)｜>",
@@ -23,13 +50,13 @@ _NEW_QUESTION = re.compile(
 _SENTENCE = re.compile(r"(?:(?![.!?]\s)[^\n]){0,500}")
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 
-_AND = r"(?:,? (?:and|or) |, )"
+_AND = rf"(?:,? ?{CONJUNCTION} ?|, | ?[，、] ?)"
 _OPTION = r"(?i:option|choice|letter)\b[ :*]*"
-_CHOICE = re.compile(
-    rf"(?:(?:the )?{_OPTION})?(?P<several>\(?[A-J]\)?(?:{_AND}\(?[A-J]\)?)+(?=[.*]*\s*$))"
+_CHOICE = regex.compile(
+    rf"(?:(?:the )?{_OPTION})?(?P<several>\(?[A-J]\)?(?:(?:{_AND}|,)\(?[A-J]\)?)+(?=[.*]*\s*$))"
     rf"|(?:the )?{_OPTION}[(\[]?(?P<named>[A-Ja-j])\b"
     r"|[(\[](?P<bracketed>[A-Ja-j])[)\]]"
-    r"|(?P<bare>[A-J])(?=[.,):*]|\s*$| because| since| [-–—] [A-Za-z]{2}| \()"
+    r"|(?:选项 ?)?(?P<bare>[A-J])(?=[.,):*，]| ?\p{Lo}|\s*$| because| since| [-–—] [A-Za-z]{2}| \()"
     r"|(?P<small>[a-j])(?=\)|[.*]*\s*$)"
 )
 _PICK = re.compile(
@@ -50,15 +77,19 @@ _CONSTANT = (
 _FACTOR = rf"(?:{NUMBER}|{_CONSTANT}|\\[dt]?frac{_GROUP}{_GROUP})"
 _CLINGING = (
     rf"(?: ?\*? ?{_CONSTANT}| ?pi\b|/{_FACTOR}|[\^_](?:{_GROUP}|-?\d+|[a-z]\b)|[{SUPERSCRIPTS}{SUBSCRIPTS}]+"
+    r"|(?<!,\d)(?<!,\d\d)(?:,|\{,\})\d\d?(?![,.]?\d)"  # a decimal comma
     r"|:\d\d?(?!\d)|!(?=\.)|\([^()]{0,20}[√π\\][^()]{0,20}\)| ?(?:ln|log|sin|cos|tan)[ (]\w+\)?"
     rf"| ?[x×*·] ?10[{SUPERSCRIPTS}]+| ?(?i:[ap]\.?m)\b| (?:squared|cubed|factorial)\b|(?!s)[a-z](?![A-Za-z\d]))"
 )
-_TERM = re.compile(rf"(?:(?<![\w)}}])[-−]\$?)?(?<![\d^_])(?<![\^_][{{-])(?<!\^\{{-){_FACTOR}{_CLINGING}{{0,20}}+")
+# After a word, a dash is a hyphen, except in a script that has no spaces to set a minus sign apart.
+_MINUS = r"(?<![\p{Word_Break=ALetter}\p{N}_)}])[-−]\$?"
+_TERM = regex.compile(rf"(?:{_MINUS})?(?<![\d^_])(?<![\^_][{{-])(?<!\^\{{-){_FACTOR}{_CLINGING}{{0,20}}+")
 _OPERATOR = re.compile(r" ?(?:[-+−±×·*/]|\\pm|\\times|\\cdot) ?")
 _NAME_BEFORE_DIGIT = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}+(?=\d)")
 
 _MATH_LAYOUT = re.compile(r"\\[()\[\],;! ]|\\q?quad|\\text\b|[${}*]|^[ \t]*-|\b[A-Za-z](?:_\{?\w\}?)? ?=", re.MULTILINE)
 _JOINING = re.compile(r"[,;]|\b(?:and|or)\b")
+_ONLY_JOINING = re.compile(rf"[，、；,]? *{CONJUNCTION}?")
 _MOVING_ON = re.compile(
     r"[.!?:=]|\n|\b(?:no|not|wait|actually|rather|but|instead|sorry|mean|so|thus|hence|therefore|then|which|giv\w+"
     r"|total|answer|final\w*|approx\w*|about|equivalently)\b",
@@ -66,33 +97,45 @@ _MOVING_ON = re.compile(
 )
 _LONGEST_JOIN = 60  # characters between two boxes of one answer
 
-LAST_NUMBER = "last_number"  # the rule of last resort, and the least sure
-
 
 @dataclass(frozen=True)
 class Answer:
     text: str
     position: int  # where it starts in the text that was searched; of several boxes, where the last does
-    rule: str = "stated"  # how it was found
+    rule: str = ANNOUNCED
 
 
-def find_answer(text: str, yes_or_no: bool = False) -> Answer | None:
-    """The first found of: answer tags, the last boxes, "answer is", a choice's letter, the last number, a lone word.
+def find_answer(text: str, kind: Kind | None = None) -> Answer | None:
+    """The answer that a response gives, by the first rule that finds one.
 
-    With `yes_or_no`, such a word at the start of the text comes before any number.
+    The `kind` of the gold decides between a letter and a value, and between an opening "No" and a later number.
     """
     text = _before_new_question(text)
-    if tagged := _last(_TAGGED, text):
-        content = (tagged[1] or tagged[2]).strip()
-        is_prose = re.search(r"(?<![\\A-Za-z])(?!or|and)[A-Za-z]{2,} +\S+ +\S", content)
-        inner = boxed(content) or ((_announced(content) or _stated(content, 0)) if is_prose else None)
-        return Answer(inner.text if inner else content, tagged.start())
+    plain = folded(text)
+    if marked := _in_field(text) or _in_tags(text):
+        return marked
     if _BOX.search(text):
-        return boxed(text)
-    verdict = _YES_OR_NO.match(text)
-    word = verdict or (_WORDS.fullmatch(text) if len(text.split()) == 1 or text.istitle() else None)
-    number = None if verdict and yes_or_no else _picked(text) or _last_number(text)
-    return _announced(text) or number or (Answer(word[1], word.start(1)) if word else _announced_words(text))
+        box = boxed(text)
+        return box and (_after_box(plain, box, kind) or box)
+    if (announced := _announced(plain)) and not _opens_working(plain, announced):
+        return announced
+    verdict = _YES_OR_NO.match(plain)
+    if not (verdict and kind == "yes_or_no") and (found := _picked(plain) or _last_number(plain)):
+        return found
+    word = verdict or (_WORDS.fullmatch(plain) if len(plain.split()) == 1 or plain.istitle() else None)
+    return Answer(word[1], word.start(1), WORD) if word else _announced_words(plain)
+
+
+def solution_answer(solution: str) -> str | None:
+    """The answer that a worked solution marks or announces. No number is picked from among several."""
+    if marked := _in_tags(solution) or boxed(solution):
+        return marked.text
+    plain = folded(solution.rpartition("####")[2])
+    if (announcement := _last(_ANNOUNCEMENT, plain)) is None:
+        return None
+    stated, sentence = _stated(plain, announcement.end()), _sentence(plain, announcement.end())
+    is_a_part = stated and number_value(stated.text) is not None and len(_quantities(sentence.rpartition("=")[2])) > 1
+    return stated.text if stated and not is_a_part else sentence.strip(" *").removesuffix(".").strip(" *")
 
 
 def boxed(text: str) -> Answer | None:
@@ -109,7 +152,7 @@ def boxed(text: str) -> Answer | None:
         contents.append(content.strip())
     # An answer may be given twice, in two forms.
     distinct = {number_value(normalized(content)) or content: content for content in reversed(contents)}
-    return Answer(", ".join(distinct.values()), last.position)
+    return Answer(", ".join(distinct.values()), last.position, BOX)
 
 
 def last_box(text: str) -> Answer | None:
@@ -118,9 +161,9 @@ def last_box(text: str) -> Answer | None:
     if box is None:
         return None
     if box["bare"]:
-        return Answer(box["bare"].rstrip("."), box.start())
+        return Answer(box["bare"].rstrip("."), box.start(), BOX)
     content = until_closing_brace(text[box.end() :])
-    return Answer(content.strip(), box.start()) if content and content.strip() else None
+    return Answer(content.strip(), box.start(), BOX) if content and content.strip() else None
 
 
 def until_closing_brace(text: str) -> str | None:
@@ -131,6 +174,59 @@ def until_closing_brace(text: str) -> str | None:
         if depth == 0:
             return text[: brace.start()]
     return None
+
+
+def _in_field(text: str) -> Answer | None:
+    if (field := _last(_FIELD, text)) is None:
+        return None
+    # Models write Python's quotes too, and LaTeX whose backslashes are no valid escapes.
+    quoted = re.compile(r"""(["'])(.{1,500}?)\1\s*[,}]""").match(text, field.end())
+    value = quoted[2].replace("\\\\", "\\") if quoted else None
+    if quoted is None or "\\u" in quoted[2]:
+        with suppress(ValueError, RecursionError):
+            value = _JSON.raw_decode(text, field.end())[0]
+    parts = value if isinstance(value, list) else [value]
+    if not parts or not all(isinstance(part, str | bool) for part in parts):
+        return None
+    return Answer(_within(", ".join(map(str, parts))), field.start(), FIELD)
+
+
+def _in_tags(text: str) -> Answer | None:
+    tagged = _last(_TAGGED, text)
+    return Answer(_within(tagged[1] or tagged[2]), tagged.start(), TAGS) if tagged else None
+
+
+def _within(content: str) -> str:
+    """The answer in a field or between tags, which may hold a box or a sentence."""
+    content, plain = content.strip(), folded(content.strip())
+    is_prose = re.search(r"(?<![\\A-Za-z])(?!or|and)[A-Za-z]{2,} +\S+ +\S", content)
+    inner = boxed(content) or _announced(plain) or (_stated(plain, 0) if is_prose else None)
+    return inner.text if inner else content
+
+
+def _after_box(text: str, box: Answer, kind: Kind | None) -> Answer | None:
+    """What is announced after a box that was only a step towards it: a choice, or a formula's value."""
+    later = _announced(text)
+    if kind == "choice" and not _is_letter(box.text) and (later is None or later.position < box.position):
+        later = _picked(text)
+    if later is None or later.position < box.position:
+        return None
+    if _is_letter(later.text):
+        return later if kind in ("choice", None) else None
+    return later if _FORMULA.search(box.text) and number_value(later.text) is not None else None
+
+
+def _opens_working(text: str, announced: Answer) -> bool:
+    """Whether "Answer:" only heads the working, as it does where the prompt's examples begin that way."""
+    label = re.match(r"[\s#*]*answer\**:[\s*]*", text, re.IGNORECASE)
+    if label is None or number_value(announced.text) is None:
+        return False
+    first = _sentence(text, label.end())
+    rest = text[label.end() + len(first) :]
+    is_bare = announced.position <= label.end() + 1 and len(_quantities(first)) == 1
+    if announced.position > label.end() + len(first) or is_bare or not _TERM.search(rest):
+        return False
+    return bool(_OPENS_WORKING.match(first) or (_CONCLUDES.search(rest) and not _CHECKS.search(rest)))
 
 
 def _before_new_question(text: str) -> str:
@@ -147,7 +243,7 @@ def _before_new_question(text: str) -> str:
 def _lists(gap: str) -> bool:
     """Whether the text between two boxes lists them, rather than correcting or building on the first."""
     words = _MATH_LAYOUT.sub(" ", gap).strip()
-    if not words:
+    if _ONLY_JOINING.fullmatch(words):
         return True
     return len(words) <= _LONGEST_JOIN and bool(_JOINING.search(words)) and not _MOVING_ON.search(words)
 
@@ -178,6 +274,8 @@ def _stated(text: str, start: int) -> Answer | None:
         return Answer(verdict[1].lower(), start)
     if name := re.fullmatch(r"([A-Z]{2,})[.*\s]*", sentence):
         return Answer(name[1], start)
+    if expression := _expression(sentence):
+        return Answer(expression, start)
     result = sentence.rpartition("=")[2].lstrip()
     start += len(sentence) - len(result)
     if (math := _UNDELIMITED_MATH.match(result)) and not result.startswith("\\$"):
@@ -191,6 +289,14 @@ def _stated(text: str, start: int) -> Answer | None:
     concluded = re.search(r"\b(?:so|thus|therefore|hence)\b.*\d", result[numbers[0].position :])
     number = numbers[-1] if concluded and numbers[0].position > 1 else numbers[0]
     return Answer(number.text, start + number.position)
+
+
+def _expression(sentence: str) -> str | None:
+    """A sentence that is all algebra, of which no number may pass for the whole."""
+    variables = re.search(r"(?<![\\A-Za-z])[a-z](?![A-Za-z])", re.sub(r"\A[a-z] ?=", "", sentence))
+    if not variables or any(_PROSE.findall(sentence)) or re.search(r"\d x \d|\$", sentence):
+        return None
+    return sentence.rstrip(" .*")
 
 
 def _listed_math(text: str, start: int) -> list[str]:
@@ -210,7 +316,7 @@ def _sentence(text: str, start: int) -> str:
 
 def _picked(text: str) -> Answer | None:
     pick = _last(_PICK, text)
-    return Answer(pick[1] or pick[2] or pick[3], pick.end() - 1) if pick else None
+    return Answer(pick[1] or pick[2] or pick[3], pick.end() - 1, CHOICE) if pick else None
 
 
 def _last_number(text: str) -> Answer | None:
@@ -219,7 +325,9 @@ def _last_number(text: str) -> Answer | None:
     boundary = _last(_SENTENCE_END, text[: last.start()])
     number = _quantities(text, boundary.end() if boundary else 0)[-1]
     # In passing, "$4 million" and "$4k" mostly answer a question that counts in those units.
-    return Answer(re.sub(r"(?<=\d)(?: [a-z]+illion| thousand|k)\Z", "", number.text), number.position, LAST_NUMBER)
+    return Answer(
+        re.sub(r"(?<=\d)(?: [a-z]+illion| thousand|k| ?[万萬亿億])\Z", "", number.text), number.position, LAST_NUMBER
+    )
 
 
 def _quantities(text: str, start: int = 0) -> list[Answer]:
@@ -235,9 +343,9 @@ def _quantities(text: str, start: int = 0) -> list[Answer]:
         if spans and (symbolic or spans[-1][2]) and _OPERATOR.fullmatch(text, spans[-1][1], term.start()):
             spans[-1] = (spans[-1][0], term.end(), True)
         else:
-            spans.append((*term.span(), symbolic))
+            spans.append((term.start(), term.end(), symbolic))
     return [Answer(text[first:end], first) for first, end, _ in spans]
 
 
-def _last(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+def _last(pattern: re.Pattern[str] | regex.Pattern[str], text: str) -> re.Match[str] | regex.Match[str] | None:
     return max(pattern.finditer(text), key=lambda found: found.start(), default=None)

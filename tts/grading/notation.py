@@ -3,14 +3,20 @@
 import re
 import unicodedata
 
-from tts.text.numbers import NUMBER
+import regex
 
+from tts.text.numbers import NUMBER, number_value
+
+CONJUNCTION = r"(?:(?<![A-Za-z])(?:and|or|und|oder|et|ou)(?![A-Za-z])|或者|以及|[和或与與及と]|\b(?:и|или)\b)"
 VULGAR_FRACTIONS = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"
 SUPERSCRIPTS, SUBSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ", "₀₁₂₃₄₅₆₇₈₉"
 
+_FOLDED = regex.compile(r"[[\d！-～٫٬\p{Sentence_Terminal}]--[\p{ASCII}，]]", regex.VERSION1)
+_DECIMAL_COMMA = re.compile(r"(?<=\d)\{,\}(?!\d{3}(?!\d))|(?<=\b0)\{,\}")
 _COMMANDS = {"π": "pi", "∞": "infty", "×": "times", "·": "cdot", "⋅": "cdot", "÷": "div", "±": "pm", "≤": "le"}
 _COMMANDS |= {"≥": "ge", "≠": "ne", "∪": "cup", "∩": "cap", "∈": "in", "∅": "emptyset", "θ": "theta"}
 _SYMBOLS = str.maketrans({symbol: f"\\{name} " for symbol, name in _COMMANDS.items()} | {"−": "-", "⁄": "/"})
+_MARKS = {"٫": ".", "٬": ",", "．": "."}
 _ROOTS = {"√": "", "sqrt": "", "∛": "[3]", "∜": "[4]"}
 _ROOT = re.compile(r"([√∛∜]|(?<![\\A-Za-z])sqrt) ?(?:\(([^()]*)\)|\{([^{}]*)\}|(\d+(?:\.\d+)?|\\pi|[A-Za-z]))?")
 _DECORATION = re.compile(
@@ -44,19 +50,37 @@ _UNIT = re.compile(
     re.VERBOSE,
 )
 _ONE_LETTER_UNIT = re.compile(rf"(?P<quantity>-?{NUMBER})[mgh]")
+# Greek letters are variables, and a letter that has a numeric value may be part of the number.
+_FOREIGN_UNIT = regex.compile(
+    rf"(?P<quantity>-?(?>{NUMBER})) ?(?=[A-Za-z]*[^\p{{ASCII}}])(?:千(?=\p{{Lo}}))?"
+    r"(?:(?![\p{Greek}\P{Numeric_Type=None}])[\p{L}\p{M}/ ])+"
+)
 _NOT_A_UNIT = re.compile(
-    r"\b(?:pi|[ei](?![.\w])|or|half|to|sqrt|root|squared|cubed|factorial|hundred|thousand|(?:[mb]|tr)illion|dozen"
+    r"\b(?:pi|[ei](?![.\w])|or|half|to|sqrt|root|squared|cubed|factorial|hundred|thousand|(?:[mb]|tr)illion\w*|dozen"
     r"|[ap]\.?m|xy|ab|sin|cos|tan|ln|log)\b",
+    re.IGNORECASE,
+)
+_NAMED_NUMBER = re.compile(r"(?:(?P<name>[^\W\d_]{3,}|No\.) #?|第 ?)(?P<number>\d+)(?:(?<=\d)[^\x00-\x7f\d]{1,3})?")
+_CHANGES_A_NUMBER = re.compile(
+    r"negative|minus|not|over|under|above|below|beyond|after|before|twice|double|triple|half|root|sqrt|cbrt|log|exp|mod"
+    r"|(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|jan\w*|feb\w*|march|april|may|june|july|aug\w*|sep\w*|oct\w*|nov\w*|dec\w*",
     re.IGNORECASE,
 )
 
 
+def folded(text: str) -> str:
+    """`text` at the same length, with ASCII for digits and full-width signs, and a newline for other sentence ends."""
+    return text if text.isascii() else _FOLDED.sub(lambda found: _ascii(found[0]), text)
+
+
 def normalized(answer: str) -> str:
     """`answer` in LaTeX, without currency, percent and degree signs, ordinal suffixes, sizing or a full stop."""
-    text = re.sub(f"[{VULGAR_FRACTIONS}]", lambda found: "\\frac{%s}{%s}" % tuple(_plain(found[0]).split("⁄")), answer)  # noqa: UP031
+    text = re.sub("[，、]", ", ", folded(answer))
+    text = re.sub(f"[{VULGAR_FRACTIONS}]", _fraction, text)
     text = re.sub(f"[{SUPERSCRIPTS}]+", lambda found: f"^{{{_plain(found[0])}}}", text)
     text = re.sub(f"[{SUBSCRIPTS}]+", lambda found: f"_{{{_plain(found[0])}}}", text)
-    text = re.sub(r"(?<![\\A-Za-z])pi\b", r"\\pi", _plain(text).translate(_SYMBOLS)).replace("{,}", ",")
+    text = re.sub(r"(?<![\\A-Za-z])pi\b", r"\\pi", _plain(text).translate(_SYMBOLS))
+    text = _DECIMAL_COMMA.sub(".", text).replace("{,}", ",")
     text = _ROOT.sub(_root, _BOLD.sub(r"\1", text))
     # Also works around math-verify, which cannot parse `50\%` under the ANTLR version that Hydra pins.
     return _ORDINAL.sub("", _SPACE.sub(" ", _DECORATION.sub("", text)).strip().removesuffix(".").strip())
@@ -69,12 +93,33 @@ def as_words(answer: str) -> str:
 
 def without_unit(answer: str) -> str:
     """A normalized answer without the unit that ends it. Words that change the value, such as "million", stay."""
+    if number_value(as_words(answer)) is not None:
+        return as_words(answer)
+    if foreign := _FOREIGN_UNIT.fullmatch(as_words(answer)):
+        return foreign["quantity"]
     for text in (answer, as_words(answer)):
         found = _UNIT.fullmatch(text) or _ONE_LETTER_UNIT.fullmatch(text)
         if found and _is_whole(found["quantity"]) and not _NOT_A_UNIT.search(text[found.end("quantity") :]):
             return found["quantity"]
     scaled = re.match(rf"-?{NUMBER}(?<=[a-z])(?=(?: [A-Za-z]+)*\Z)", as_words(answer))
     return scaled[0] if scaled else answer
+
+
+def named_number(answer: str) -> str | None:
+    """The 12 of "Grade 12". A word that changes the value, such as "negative", is no name."""
+    found = _NAMED_NUMBER.fullmatch(answer)
+    return found["number"] if found and not _CHANGES_A_NUMBER.fullmatch(found["name"] or "") else None
+
+
+def _ascii(sign: str) -> str:
+    if sign.isdecimal():
+        return str(int(sign))
+    return _MARKS.get(sign) or (_plain(sign) if "！" < sign <= "～" and sign != "？" else "\n")
+
+
+def _fraction(found: re.Match[str]) -> str:
+    above, below = _plain(found[0]).split("⁄")
+    return f"\\frac{{{above}}}{{{below}}}"
 
 
 def _is_whole(quantity: str) -> bool:

@@ -5,7 +5,10 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
+
+import regex
 
 from tts.text.mentions import numbers_in
 from tts.text.steps import MATH_SPAN
@@ -13,8 +16,8 @@ from tts.text.steps import MATH_SPAN
 _WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _SPELT = {word: value for value, word in enumerate(_WORDS)} | {"twice": 2, "half": 2, "double": 2, "dozen": 12}
 _OPERATION = re.compile(r"[\w)}%!]\s*(?:[+*/^×÷·]|-\s*[\d($])|\d\s+[-x]\s|\\(?:[dt]?frac|times|cdot|div|sqrt|binom)")
-_RESULT_SIGN = re.compile(r"=|≈|\\approx|\bequals\b")
-_RESULT_END = re.compile(r"[,;.](?:\s|\Z)|\n")
+_RESULT_SIGN = re.compile(r"[=＝≈]|\\approx|\bequals\b")
+_RESULT_END = regex.compile(r"[,;.](?:\s|\Z)|\n|(?!\p{ASCII})\p{Terminal_Punctuation}")
 _GREEK = r"\\(?:alpha|beta|gamma|delta|theta|lambda|mu|phi|omega|rho|sigma|tau)\b"
 _SYMBOL = rf"(?:{_GREEK}|(?<![\\A-Za-z'’])[A-Za-z](?![A-Za-z'’]))(?:_\{{?\w{{1,8}}\}}?)?"
 _ASSIGNED = re.compile(rf"\b(?:[Ll]et|[Dd]enote|[Dd]efine|[Cc]all it)\s+[$\\( ]{{0,4}}({_SYMBOL})|({_SYMBOL})\s?=")
@@ -39,6 +42,7 @@ class Terms:
     produced: frozenset[str]
 
 
+@lru_cache(maxsize=2**14)  # thinning asks about every step again after each removal
 def read_terms(text: str) -> Terms:
     """The numbers and symbols that a text mentions, and those that it works out."""
     numbers, produced = _numbers(text), set[str]()

@@ -16,6 +16,12 @@ class Markers:
     after_close: str = ""  # up to the answer's first word
     ending: str = ""
 
+    def find_open(self, text: str) -> int:
+        """Where `text` opens a block, or -1. A tag that is a plain word must start the text and run into the next."""
+        if self != BARE_HARMONY:
+            return text.find(self.open)
+        return 0 if re.match(r"analysis[^\sa-z.,:;'’_-]", text) else -1
+
     @property
     def opening(self) -> str:
         """The opening tag with the layout that follows it."""
@@ -29,11 +35,16 @@ class Markers:
 
 GivenMarkers = Markers | Sequence[str] | None  # a sequence is (opening, closing); None is "find them"
 
-FINAL_CHANNEL = "<|channel|>final<|message|>"
+FINAL_CHANNEL = re.compile(r"<\|channel\|>final ?(?:<\|constrain\|>)? ?\w{0,20}<\|message\|>")
 THINK = Markers("<think>", "</think>", "\n", "\n", "\n\n")
-HARMONY = Markers("<|channel|>analysis<|message|>", "<|end|>", after_close="<|start|>assistant" + FINAL_CHANNEL)
+HARMONY = Markers(
+    "<|channel|>analysis<|message|>", "<|end|>", after_close="<|start|>assistant<|channel|>final<|message|>"
+)
+BARE_HARMONY = Markers("analysis", "assistantfinal")  # decoded without its special tokens
 FAMILIES = (
     HARMONY,  # gpt-oss
+    BARE_HARMONY,
+    Markers("<|im_start|>think", "<|im_start|>answer", "\n", "\n", "\n"),  # s1
     Markers("<|channel>thought", "<channel|>", "\n", "\n"),  # Gemma 4
     Markers("[THINK]", "[/THINK]"),  # Magistral
     Markers("<seed:think>", "</seed:think>"),  # Seed-OSS
@@ -103,5 +114,5 @@ def without_end_tokens(text: str, own: Sequence[str] = ()) -> str:
 
 def _first_place(markers: Markers, text: str) -> int | None:
     # Other families end a turn with gpt-oss's closing tag.
-    tags = (markers.open, FINAL_CHANNEL if markers == HARMONY else markers.close)
-    return min((place for tag in tags if (place := text.find(tag)) >= 0), default=None)
+    places = (markers.find_open(text), text.find("<|channel|>final" if markers == HARMONY else markers.close))
+    return min((place for place in places if place >= 0), default=None)

@@ -3,6 +3,8 @@
 import re
 from decimal import Decimal
 
+import regex
+
 from tts.text.numbers import NUMERAL, numeral_value
 from tts.text.perturb import find_numbers
 
@@ -21,7 +23,9 @@ def states_answer(text: str, answer: str) -> bool:
     if _NUMERALS.fullmatch(answer):
         return numbers_in(answer) <= numbers_in(text)
     if answer.isalpha():
-        return re.search(rf"\b{answer}\b", text) is not None
+        # Only letters of its own kind continue a word: 选C holds the word C, and Chinese has no spaces to go by.
+        inside = r"[\p{Cased}\d_]" if answer.lower() != answer.upper() else r"\p{Word_Break=ALetter}"
+        return regex.search(rf"(?<!{inside}){answer}(?!{inside})", text) is not None
     return _LAYOUT.sub("", answer) in _LAYOUT.sub("", text)
 
 

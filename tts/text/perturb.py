@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from decimal import Context, Decimal
 
-from tts.text.numbers import NUMERAL, split_numeral
+from tts.text.numbers import NUMERAL, in_digits_of, split_numeral
 
 OFFSETS = (-3, -2, -1, 1, 2, 3)
 
@@ -17,7 +17,7 @@ _NUMBER = re.compile(
         )
       | """
     + NUMERAL,
-    re.VERBOSE | re.MULTILINE | re.ASCII,
+    re.VERBOSE | re.MULTILINE,
 )
 
 
@@ -42,10 +42,10 @@ def find_numbers(text: str) -> Iterator[re.Match[str]]:
 
 def _shift(number: re.Match[str], rng: random.Random) -> str:
     digits, separator, decimals = split_numeral(number[0])
-    digits = digits or "0"
+    digits = digits or in_digits_of(decimals[1], "0")
     # Decimal, because int() refuses more than 4,300 digits.
     value = Decimal(digits)
     offset = rng.choice([offset for offset in OFFSETS if value >= -offset])
     moved = Context(prec=len(digits) + 1, Emax=len(digits) + 1).add(value, offset)
     whole = f"{moved:,f}".replace(",", separator) if separator else f"{moved:f}"
-    return whole.zfill(len(digits) if digits.startswith("0") else 0) + decimals
+    return in_digits_of(digits[0], whole.zfill(0 if int(digits[0]) else len(digits))) + decimals

@@ -52,7 +52,7 @@ def split_response(response: str, markers: GivenMarkers = None) -> Parts:
 def is_thinking(response: str, markers: GivenMarkers = None) -> bool:
     """Whether the response opens a block that it does not close."""
     used = find_markers(response, as_markers(markers))
-    return used is not None and used.open in response.rpartition(used.close)[2]
+    return used is not None and used.find_open(response.rpartition(used.close)[2]) >= 0
 
 
 def visible_text(response: str, markers: GivenMarkers = None) -> str:
@@ -61,10 +61,9 @@ def visible_text(response: str, markers: GivenMarkers = None) -> str:
     used = find_markers(response, as_markers(markers))
     if used is None:
         return text.strip()
-    if used == HARMONY and FINAL_CHANNEL not in text:
-        return ""
-    text = text.rpartition(FINAL_CHANNEL if used == HARMONY else used.close)[2].strip()
-    if used.open in text:
+    *before, text = FINAL_CHANNEL.split(text) if used == HARMONY else text.split(used.close)
+    text = text.strip()
+    if used.find_open(text) >= 0 or (used == HARMONY and not before):
         return ""
     return text.removeprefix(used.after_close.strip()).removesuffix(used.ending.strip()).strip()
 
@@ -96,9 +95,9 @@ def join_response(reasoning: str, final: str) -> str:
 def _head(response: str, used: Markers | None) -> str:
     start, tags = 0, []
     if used:
-        tags = [used.open, used.close, used.after_close.strip(), FINAL_CHANNEL]
-        if 0 < (place := response.find(used.open)) <= _LONGEST_PREAMBLE and place < response.find(used.close):
+        tags = [*map(re.escape, filter(None, [used.open, used.close, used.after_close.strip()])), FINAL_CHANNEL.pattern]
+        if 0 < (place := used.find_open(response)) <= _LONGEST_PREAMBLE and place < response.find(used.close):
             start = place
-    layout = re.compile("(?:" + "|".join([*map(re.escape, filter(None, tags)), r"\s"]) + ")*+").match(response, start)
+    layout = re.compile("(?:" + "|".join([*tags, r"\s"]) + ")*+").match(response, start)
     assert layout
     return response[: layout.end()]

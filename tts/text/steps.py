@@ -1,7 +1,9 @@
-"""Cut reasoning into steps: sentences and lines, with math kept whole."""
+"""Cut reasoning into steps: sentences and lines, with math and code kept whole."""
 
 import re
 from itertools import pairwise
+
+import regex
 
 # Each span gives up at the next opener of its kind, so unclosed openers cost linear time.
 MATH_SPAN = re.compile(
@@ -17,12 +19,22 @@ MATH_SPAN = re.compile(
 )
 _MATH_ENDS_SENTENCE = re.compile(r"(?<!\.)(?<!\\right)\.\s*(?:\$+|\\[\])])\Z")
 
-_BREAK = re.compile(
+_CODE_BLOCK = re.compile(r"(?P<fence>`{3,9}+|~{3,9}+)[\w+#. \r-]{0,30}+\n(?:(?!(?P=fence)).)*+(?P=fence)(?!\w)", re.S)
+# Abbreviations of other languages, whose full stops end no sentence.
+_ABBREVIATION = re.compile(
+    r"(?<![\w.])(?:z\. ?[BT]|[dD]\. ?h|Z\. ?B|u\. ?[aU]|v\. ?a|i\. ?d\. ?R|bzw|bspw|ggf|vgl|evtl|inkl|Nr|ca(?=\. \d)"
+    r"|p\. ?e[jx]|c\.-à-d|aprox|Sra|Mme|[тТ]\. ?[екнч]|напр)\."
+)
+
+_BREAK = regex.compile(
     r"""(?P<line>\n(?:\s*\n)?)
-      | (?<![.!?])(?P<stop>[.!?]++)["'”’)\]*_]{0,4}+(?=[^\S\n]++\S)
-      | [。！？]++["'”’」』）]{0,4}+(?![^\S\n]*+\n)
+      | (?<![.!?])(?P<stop>[.!?]++)["')\]*_\p{Pi}\p{Pf}]{0,4}+(?=[^\S\n]++\S)
+      # Scripts that are written without spaces need none after a stop. A lone letter before it labels an option.
+      | (?<![.!?]|(?<!\p{Cased})[A-Z])(?P<stop>[.!?]++)(?=\p{Ideographic})
+      | (?!．(?<=\d.)\d|．(?<=(?:(?<!\p{Cased})[A-Z]|(?:\A|\n)\d{1,3}).))
+        [\p{Sentence_Terminal}--\p{ASCII}]++["'*\p{Pe}\p{Pf}\p{M}]{0,4}+(?![^\S\n]*+\n)
     """,
-    re.VERBOSE,
+    regex.VERBOSE | regex.VERSION1,
 )
 _NEVER_LAST = re.compile(
     r"(?<![\w.])(?:[Ee]\.g|[Ii]\.e|Mrs?|Ms|Dr|Prof|St|Mt|vs|cf|[Aa]pprox|Fig|Eqn?|resp|w\.r\.t|s\.t)\Z"
@@ -40,10 +52,14 @@ def split_steps(text: str) -> list[str]:
 
     Newlines stay with the step before them and spaces with the step after, as tokenizers group them.
     """
-    masked = MATH_SPAN.sub(_mask, text)
+    masked = _ABBREVIATION.sub(_hide, MATH_SPAN.sub(_mask, _CODE_BLOCK.sub(_hide, text)))
     first, last = len(text) - len(text.lstrip()), len(text.rstrip())
     cuts = [found.end() for found in _BREAK.finditer(masked) if first < found.end() < last and _ends_step(found)]
     return [text[start:end] for start, end in pairwise([0, *cuts, len(text)]) if start < end]
+
+
+def _hide(span: re.Match[str]) -> str:
+    return "§" * len(span[0])
 
 
 def _mask(span: re.Match[str]) -> str:
@@ -52,7 +68,7 @@ def _mask(span: re.Match[str]) -> str:
     return "§" * (len(span[0]) - 1) + ("." if ends_sentence else "§")
 
 
-def _ends_step(found: re.Match[str]) -> bool:
+def _ends_step(found: regex.Match[str]) -> bool:
     stop = found["stop"]
     if not stop:
         return True
