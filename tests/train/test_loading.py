@@ -2,17 +2,23 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from peft import PeftModel
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForImageTextToText
 
-from tests.runs import results_of, rows_of, run_here, settings_for, traces, write_rows
-from tests.tiny import save_tiny, tiny_model, tiny_tokenizer
+from tests.runs import settings_for
+from tests.tiny import QUESTION, RESPONSE, save_tiny, tiny_model, tiny_tokenizer
+from tests.train.training import ROWS, train
+from train.decoding.request import Request
+from train.decoding.transformers_engine import generate
 from train.errors import RunError
+from train.export.merge import merge
 from train.models.loading import _default_attention
 from train.models.policy import Policy
-from train.objectives.arguments import config_arguments
+from train.runtime.worker import Job
 from train.store.files import read_jsonl
+from tts.scoring.reference import reference_logps
 
 _TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 _GEMMA = {"head_dim": 8, "sliding_window": 12, "layer_types": ["sliding_attention", "full_attention"]}
@@ -26,27 +32,38 @@ WITH_A_TOWER = {
     ),
     "qwen3_5": ("qwen3_5_text", {}, {"depth": 1, "num_heads": 2, "out_hidden_size": 32}),
 }
-QUICK = ["max_traces=2", "sft.examples=2", "sft.batch_size=2", "sft.steps=1", "evaluate.max_tokens=3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", WITH_A_TOWER)
-def test_only_the_text_model_beside_a_vision_tower_is_scored_and_tuned(family, smoke, out, tmp_path):
+def test_a_checkpoint_with_a_tower_is_scored_tuned_and_merged_as_its_own_class(family, smoke, tmp_path):
     text, sizes, tower = WITH_A_TOWER[family]
     parts = {"text_config": tiny_model(text, **sizes).config.to_dict(), "vision_config": _TOWER | tower}
     whole = AutoModelForImageTextToText.from_config(AutoConfig.for_model(family, **parts)).eval()
     whole.save_pretrained(folder := tmp_path / "model")
     tiny_tokenizer().save_pretrained(folder)
-    options = [*smoke, *QUICK, "model=auto", f"model.name={folder}"]
+    (folder / "processor_config.json").write_text('{"image_seq_length": 4}')
+    settings = settings_for(*smoke, "model=auto", f"model.name={folder}")
     ids = torch.arange(20, 40)[None]
-    expected = whole(input_ids=ids).logits
-    torch.testing.assert_close(Policy(settings_for(*options)).network(input_ids=ids).logits, expected)
-    adapter = run_here(*options)["adapter"]
-    assert [row["method"] for row in results_of(out)] == ["base", "tts"]
+    base, scorer = whole(input_ids=ids).logits, Policy(settings).scorer()
+    plain = reference_logps(whole, scorer.prepare(QUESTION, RESPONSE), *scorer.probe("19"))
+    scored = scorer.score(QUESTION, RESPONSE, "19")
+    torch.testing.assert_close([list(step.logp) for step in scored.steps], plain, atol=1e-3, rtol=0)
+    requests = [Request(str(length), list(range(20, 20 + length)), 4, 0) for length in (3, 9)]
+    for done in generate(scorer.model, requests, stop_ids=(), batch_size=2):
+        row = torch.tensor([[*range(20, 20 + int(done.key)), *done.ids[:-1]]])
+        assert whole(input_ids=row).logits[0, -4:].argmax(-1).tolist() == done.ids
+
+    adapter = train(settings, tmp_path / "sft")
     names = load_file(adapter / "adapter_model.safetensors")
     assert any("q_proj" in name for name in names) and not any("vis" in name or "modal" in name for name in names)
-    usual = AutoModelForImageTextToText if family == "mistral3" else AutoModelForCausalLM
-    tuned = PeftModel.from_pretrained(usual.from_pretrained(folder), adapter)
-    assert (tuned(input_ids=ids).logits - expected).abs().max() > 1e-3
+    tuned = PeftModel.from_pretrained(type(whole).from_pretrained(folder), adapter)(input_ids=ids).logits
+    assert (tuned - base).abs().max() > 1e-3
+    merge(Job(tmp_path / "export", settings.with_model(adapter=adapter), {}))
+    merged = tmp_path / "export" / "model"
+    assert AutoConfig.from_pretrained(merged).architectures == [type(whole).__name__]
+    torch.testing.assert_close(type(whole).from_pretrained(merged)(input_ids=ids).logits, tuned, atol=1e-3, rtol=0)
+    assert (merged / "processor_config.json").read_text() == '{"image_seq_length": 4}'
 
 
 def test_the_attention_is_the_one_asked_for(smoke):
@@ -60,8 +77,7 @@ def test_the_attention_is_the_one_asked_for(smoke):
 @pytest.fixture
 def gpt_oss(smoke, tmp_path):
     model = save_tiny(tmp_path / "m", "gpt_oss", "gptoss", router_aux_loss_coef=0.9)
-    file = write_rows(tmp_path / "t.jsonl", traces(2, "gptoss"))
-    return [*smoke, *QUICK, "model=gpt_oss_20b", f"model.name={model}", f"traces={file}", "method=unpruned"]
+    return [*smoke, "model=gpt_oss_20b", f"model.name={model}"]
 
 
 def test_gpt_oss_takes_flex_attention_only_to_train_on_a_gpu(gpt_oss, smoke, monkeypatch):
@@ -72,30 +88,16 @@ def test_gpt_oss_takes_flex_attention_only_to_train_on_a_gpu(gpt_oss, smoke, mon
         assert chosen == ["flex_attention" if gpu else None, None, None]
 
 
-def test_experts_train_on_the_language_loss_and_an_adapter_that_did_not_is_redone(gpt_oss, out, monkeypatch):
-    def first_step(adapter):
-        return read_jsonl(adapter.parent / "log.jsonl")[0]
+@pytest.mark.slow
+def test_experts_train_on_the_language_loss_unless_a_router_loss_is_asked_for(gpt_oss, tmp_path):
+    def first_step(*options):
+        settings = settings_for(*gpt_oss, f"sft.batch_size={len(ROWS)}", f"sft.micro_batch_size={len(ROWS)}", *options)
+        return read_jsonl(train(settings, tmp_path / str(len(options))).parent / "log.jsonl")[0]
 
-    asked = first_step(run_here(*gpt_oss, "sft.router_loss=0.9")["adapter"])
-    with monkeypatch.context() as format_1:  # it left the weight to the checkpoint
-        forgetful = lambda job: config_arguments(job) | {"router_aux_loss_coef": None}  # noqa: E731
-        format_1.setattr("train.objectives.sft.config_arguments", forgetful)
-        old = run_here(*gpt_oss)["adapter"]
-    assert first_step(old)["loss"] == asked["loss"]
-
-    assert run_here(*gpt_oss)["adapter"] == old
     model, losses = tiny_model("gpt_oss"), []
-    for row in rows_of(out, "dataset"):
-        ids, start = torch.tensor(row["input_ids"]), row["prompt_tokens"]
-        losses.append(
-            torch.nn.functional.cross_entropy(model(ids[None]).logits[0, start - 1 : -1], ids[start:], reduction="none")
-        )
-    language = torch.cat(losses).mean().item()
-    assert first_step(old)["loss"] == pytest.approx(language, abs=1e-3)
+    for row in ROWS:
+        ids, start = torch.tensor(row.input_ids), row.prompt_tokens
+        losses.append(F.cross_entropy(model(ids[None]).logits[0, start - 1 : -1], ids[start:], reduction="none"))
+    language, asked = torch.cat(losses).mean().item(), first_step("sft.router_loss=0.9")
+    assert first_step()["loss"] == pytest.approx(language, abs=1e-3)
     assert asked["loss"] == pytest.approx(language + 0.9 * asked["aux_loss"], abs=1e-3)
-    assert len(list(out.glob(f"replaced/{old.parent.name}-*/adapter"))) == 1
-
-    monkeypatch.setattr("train.runtime.launch.run_worker", None)  # any work would now fail
-    monkeypatch.setattr(Policy, "config", None)
-    run_here(*gpt_oss)
-    run_here(*gpt_oss, "sft.router_loss=0.9")

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 from tests.runs import results_of, rows_of, run_here, settings_for, stages, summary_of, traces, write_rows
 from tests.tiny import TEMPLATES, save_tiny, tiny_model, tiny_tokenizer
 from train.errors import RunError
-from train.models.loading import load_adapter
+from train.models.adapters import load_adapter
 from train.models.policy import Policy
 from train.pipeline.stages.tune import build_trainer
 from train.reporting.report import write_report

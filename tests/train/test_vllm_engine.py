@@ -1,4 +1,3 @@
-import json
 import sys
 from dataclasses import replace
 from importlib.util import find_spec
@@ -7,29 +6,40 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
-from transformers import AutoConfig
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.conftest import SMALL_MODEL
-from tests.runs import command, settings_for, stages
+from tests.runs import settings_for
 from tests.tiny import tiny_model
-from train.decoding import transformers_engine, vllm_engine
+from train.decoding import engines, transformers_engine, vllm_engine
 from train.decoding.request import Request
 from train.errors import RunError
+from train.models.adapters import Adapter
 from train.models.policy import Policy
-from train.store.files import read_json, read_jsonl
 
 
 class FakeLLM:
     """vLLM's step loop on plain passes: outputs are cumulative, keep their stop token, and have logprobs if asked."""
 
+    starts = 0
+
     def __init__(self, name, **options):
-        FakeLLM.options, self.llm_engine, self.model, self.running = options, self, tiny_model(), {}
+        FakeLLM.options, FakeLLM.starts = options, FakeLLM.starts + 1
+        self.llm_engine, self.running = self, {}
+
+    def model(self, adapter):
+        return PeftModel.from_pretrained(tiny_model(), adapter) if adapter else tiny_model()
 
     def add_request(self, name, prompt, params, lora_request):
         assert name not in self.running and params.max_tokens > 0 and params.temperature == 0
+        assert len(params.stop_token_ids) <= 128
         own = SimpleNamespace(token_ids=[], logprobs=None if params.logprobs is None else [], finish_reason=None)
-        self.running[name] = prompt["prompt_token_ids"], params, own
+        self.running[name] = prompt["prompt_token_ids"], params, own, self.model(lora_request)
+
+    def abort_request(self, names):
+        for name in names:
+            self.running.pop(name, None)
 
     def has_unfinished_requests(self):
         return bool(self.running)
@@ -37,8 +47,8 @@ class FakeLLM:
     @torch.no_grad()
     def step(self):
         outputs = []
-        for name, (prompt, params, own) in list(self.running.items()):
-            logp, token = self.model(torch.tensor([prompt + own.token_ids])).logits[0, -1].log_softmax(0).max(0)
+        for name, (prompt, params, own, model) in list(self.running.items()):
+            logp, token = model(torch.tensor([prompt + own.token_ids])).logits[0, -1].log_softmax(0).max(0)
             own.token_ids.append(int(token))
             if own.logprobs is not None:
                 own.logprobs.append({int(token): SimpleNamespace(logprob=float(logp))})
@@ -52,9 +62,9 @@ class FakeLLM:
         return outputs
 
     def generate(self, prompt, params, lora_request, use_tqdm):
-        """An adapter acts only under the names that its layers have beside a vision tower."""
-        names = load_file(Path(lora_request) / "adapter_model.safetensors") if lora_request else []
-        acts = any(name.startswith("base_model.model.model.language_model.layers.") for name in names)
+        """An adapter acts only under the names that its layers have in the checkpoint's own class."""
+        layers = "model.language_model.layers." if "language_model_only" in self.options else "model.model.layers."
+        acts = bool(lora_request) and any(layers in name for name in Adapter(Path(lora_request)).weight_names)
         return [SimpleNamespace(outputs=[SimpleNamespace(logprobs=[{0: SimpleNamespace(logprob=-1.0 - acts)}])])]
 
 
@@ -73,13 +83,14 @@ def policy_for(smoke, monkeypatch):
 
 def generate(policy, requests=None, follow=lambda _: None, count=lambda _: None):
     requests = requests or [Request("a", [20, 21], 2, 0)]
-    return list(vllm_engine.generate(policy, requests, policy.settings.model.sampling, 12, follow, count))
+    return list(engines.generate("vllm", policy, requests, policy.settings.model.sampling, 12, follow, count))
 
 
-def test_stops_pauses_following_requests_and_logps_are_the_transformers_engines(policy_for):
+@pytest.mark.parametrize("spacing", [7, 4], ids=["vllm watches for the pauses", "too many for vllm"])
+def test_stops_pauses_following_requests_and_logps_are_the_transformers_engines(policy_for, spacing):
     policy, prompts = policy_for(), {str(row): [20 + row, 40, 50 + row] for row in range(8)}
-    vars(policy)["stop_ids"] = list(range(0, 640, 12))
-    requests = [Request(key, prompt, 6, 0, pause=frozenset(range(1, 640, 5))) for key, prompt in prompts.items()]
+    vars(policy)["stop_ids"] = list(range(0, 640, 18))
+    requests = [Request(key, prompt, 6, 0, pause=frozenset(range(1, 640, spacing))) for key, prompt in prompts.items()]
 
     def transcript(engine):
         seen, counts = {key: [] for key in prompts}, []
@@ -110,7 +121,7 @@ def test_a_begun_response_goes_on_up_to_the_same_cap(policy_for):
     [whole] = generate(policy, [request])
     begun = [replace(request, begun=tuple(whole.ids[:4]))]
     sampling, note = policy.settings.model.sampling, lambda _, ids: notes.append(ids)
-    assert list(vllm_engine.generate(policy, begun, sampling, 12, lambda _: None, lambda _: None, note)) == [whole]
+    assert list(engines.generate("vllm", policy, begun, sampling, 12, lambda _: None, lambda _: None, note)) == [whole]
     assert notes == [whole.ids[:count] for count in range(5, 9)]
 
 
@@ -131,29 +142,68 @@ def test_hybrids_start_with_few_rows_unless_the_user_chooses(family, rows, polic
     assert FakeLLM.options["max_num_seqs"] == 7
 
 
-def test_a_text_models_adapter_is_renamed_beside_a_tower_and_one_that_does_nothing_is_refused(policy_for, tmp_path):
-    weights = {"base_model.model.model.layers.0.mlp.up_proj.lora_A.weight": torch.ones(4, 8)}
-    save_file(weights, tmp_path / "adapter_model.safetensors")
-    (tmp_path / "adapter_config.json").write_text(json.dumps({"r": 4}))
-    options = ["task=evaluate", f"model.adapter={tmp_path}"]
+def save_adapter(folder, model, seed=0, rank=4):
+    torch.manual_seed(seed)
+    config = LoraConfig(r=rank, lora_alpha=4 * rank, target_modules=["q_proj", "up_proj"], init_lora_weights=False)
+    get_peft_model(model, config).save_pretrained(folder)
+    return folder
+
+
+def test_a_text_models_adapter_is_renamed_beside_a_tower_and_one_that_does_nothing_is_refused(
+    policy_for, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(FakeLLM, "model", lambda *_: tiny_model())
+    options = ["task=evaluate", f"model.adapter={save_adapter(tmp_path, tiny_model())}"]
     assert generate(policy_for(*options, family="qwen3_5"))
     assert (FakeLLM.options["max_lora_rank"], FakeLLM.options["language_model_only"]) == (8, True)
+    assert FakeLLM.options["lora_target_modules"] == ["q_proj", "up_proj"]
     with pytest.raises(RunError, match="does not change the model's logits"):
-        generate(policy_for(*options))
+        generate(policy_for(*options, "+generate.vllm.language_model_only=true"))
 
 
-@pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
-def test_greedy_output_equals_the_transformers_engines_with_and_without_an_adapter(smoke, out, monkeypatch):
+def assert_same_as_transformers(policy, adapters, request):
+    """One call to vLLM for all the adapters and the base model, against the other engine on each."""
+    requests = [replace(request, key=key) for key in ("base", *adapters)]
+    arguments = policy, requests, policy.settings.model.sampling, request.max_tokens
+    ours, theirs = (
+        {done.key: done.ids for done in engines.generate(engine, *arguments, adapters=adapters)}
+        for engine in ("vllm", "transformers")
+    )
+    assert ours == theirs
+    assert len(set(map(tuple, ours.values()))) == len(requests)
+    return ours
+
+
+def test_one_start_serves_the_base_model_and_several_adapters_at_their_scales(policy_for, tmp_path):
+    first, second = (save_adapter(tmp_path / str(rank), tiny_model(), rank, rank) for rank in (4, 16))
+    adapters, starts = {"a": Adapter(first), "half of a": Adapter(first, 0.5), "b": Adapter(second)}, FakeLLM.starts
+    assert_same_as_transformers(policy_for(), adapters, Request("", [20, 21], 12, 0))
+    assert (FakeLLM.starts - starts, FakeLLM.options["max_lora_rank"], FakeLLM.options["max_loras"]) == (1, 16, 3)
+
+
+needs_vllm = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
+
+
+@pytest.mark.slow
+@needs_vllm
+def test_the_real_sampling_params_take_any_number_of_pause_tokens(smoke):
+    request = Request("a", [20], 9, 0, pause=frozenset(range(100, 604)), greedy=True)
+    parameters = vllm_engine.sampling_params(request, settings_for(*smoke).model.sampling, [1, 2])
+    assert parameters.stop_token_ids[:3] == [1, 2, 100]
+
+
+@pytest.mark.slow
+@needs_vllm
+def test_the_real_vllm_equals_transformers_with_adapters_and_many_pause_tokens(smoke, tmp_path, monkeypatch):
     for name, value in {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1"}.items():
         monkeypatch.setenv(name, value)
-    options = [*smoke, f"model.name={SMALL_MODEL}", "model.dtype=float32", "method=random", "wandb.mode=disabled"]
-    options += ["sft.steps=6", "sft.batch_size=2", "sft.learning_rate=3e-3", "evaluate.max_tokens=64"]
-    for engine in ("transformers", "vllm"):
-        command(*options, f"generate.engine={engine}", "+generate.vllm.enforce_eager=true")
-    rows = {}
-    for folder in stages(out, "evaluate"):
-        inputs = read_json(folder / "manifest.json")["inputs"]
-        rows[inputs["engine"], bool(inputs["sft"])] = read_jsonl(folder / "rows.jsonl")
-    assert rows["vllm", False] == rows["transformers", False]
-    assert rows["vllm", True] == rows["transformers", True] != rows["transformers", False]
-    assert any(row["finished"] for row in rows["vllm", True])
+    dtype = "bfloat16" if torch.cuda.is_available() else "float32"  # vLLM's LoRA kernels for GPUs take no other
+    options = [f"model.name={SMALL_MODEL}", f"model.dtype={dtype}", "model.sampling.temperature=0"]
+    policy = Policy(settings_for(*smoke, *options, "+generate.vllm.enforce_eager=true"))
+    folder = save_adapter(tmp_path / "adapter", AutoModelForCausalLM.from_pretrained(SMALL_MODEL))
+    pause = frozenset(
+        [*range(3, 17), *range(107, 190), *range(218, 250), *policy.chat.encode(" atmosphere wavelengths")]
+    )
+    request = Request("", policy.chat.encode(policy.chat.prompt("Why is the sky blue?")), 48, 0, pause=pause)
+    ours = assert_same_as_transformers(policy, {"a": Adapter(folder, 0.2), "b": Adapter(folder, 0.5)}, request)
+    assert ours["base"][-1] in sorted(pause)[128:]

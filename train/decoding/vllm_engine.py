@@ -1,22 +1,22 @@
 """Generation with vLLM, from the same token ids and settings as the transformers engine."""
 
-import json
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from safetensors.torch import load_file, save_file
-
 from train.config.settings import Sampling
 from train.decoding.request import Completion, Follow, Note, Request
 from train.errors import RunError
+from train.models.adapters import Adapter
 from train.models.policy import Policy
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM has kernels for
+_ADAPTERS_IN_A_BATCH = 8  # each takes GPU memory; requests for further ones wait
 _HYBRID_ROWS = 64  # vLLM will not start with more rows than it has Mamba states for, and its default is up to 1,024
+_MAX_STOP_IDS = 128  # vLLM refuses more
 
 
 def generate(
@@ -26,53 +26,85 @@ def generate(
     cap: int,
     follow: Follow,
     count_tokens: Callable[[int], object],
-    note: Note = lambda *_: None,
+    note: Note,
+    adapters: Mapping[str, Adapter],
 ) -> Iterator[Completion]:
-    """Yield the last completion of each key, none of which is more than `cap` tokens past its first prompt."""
-    longest = min(max(len(request.prompt_ids) for request in requests) + cap, policy.context_length)
-    with TemporaryDirectory() as scratch:  # vLLM may read the adapter again at any time
-        llm, lora = _start(policy, longest, Path(scratch))
-        if lora:
-            _check_adapter_acts(llm, lora, requests[0].prompt_ids)
-        yield from _run(llm.llm_engine, lora, policy.stop_ids, requests, sampling, follow, count_tokens, note)
-
-
-def _start(policy: Policy, longest: int, scratch: Path) -> tuple[Any, Any]:
+    """Start vLLM once for all the adapters, and run the requests. `engines.generate` describes the arguments."""
     from vllm import LLM
     from vllm.lora.request import LoRARequest
 
-    settings, adapter, config = policy.settings, policy.settings.model.adapter, policy.config
+    longest = min(max(len(request.prompt_ids) for request in requests) + cap, policy.context_length)
+    with TemporaryDirectory() as scratch:  # vLLM may read an adapter again at any time
+        copies, loras = [], {}
+        for number, adapter in enumerate(dict.fromkeys(adapters.values()), start=1):
+            copies.append(adapter.copy_to(Path(scratch, str(number)), policy.config))
+            loras[adapter] = LoRARequest(str(number), number, str(copies[-1].folder))
+        options = _model_options(policy, longest) | _lora_options(copies)
+        llm = LLM(policy.settings.model.name, **options | policy.settings.generate.vllm)
+        for lora in loras.values():
+            _check_adapter_acts(llm, lora, requests[0].prompt_ids)
+        by_key = {key: loras[adapter] for key, adapter in adapters.items()}
+        # Apart, because in a mixed batch vLLM 0.32 on a CPU gives the base model's rows the last adapter.
+        for tuned in (False, True):
+            group = [request for request in requests if (request.key in by_key) == tuned]
+            yield from _run(llm.llm_engine, by_key, policy.stop_ids, group, sampling, follow, count_tokens, note)
+
+
+def _model_options(policy: Policy, longest: int) -> dict[str, Any]:
     options: dict[str, Any] = {
         "dtype": policy.dtype,
-        "tensor_parallel_size": settings.launch.gpus_per_model,
+        "tensor_parallel_size": policy.settings.launch.gpus_per_model,
         "max_model_len": longest,
         "generation_config": "vllm",  # or the model's own sampling defaults would apply to this engine only
         **policy.hub_options,
     }
-    if "linear_attention" in (getattr(config.get_text_config(), "layer_types", None) or ()):
+    if "linear_attention" in (getattr(policy.config.get_text_config(), "layer_types", None) or ()):
         options["max_num_seqs"] = _HYBRID_ROWS
-    if has_tower := hasattr(config, "vision_config"):
+    if hasattr(policy.config, "vision_config"):
         options["language_model_only"] = True
-    lora = None
-    if adapter:
-        rank = json.loads((adapter / "adapter_config.json").read_bytes())["r"]
-        options |= {"enable_lora": True, "max_lora_rank": next((r for r in _LORA_RANKS if r >= rank), rank)}
-        lora = LoRARequest("tuned", 1, str(_beside_a_tower(adapter, scratch) if has_tower else adapter))
-    return LLM(settings.model.name, **options | settings.generate.vllm), lora
+    return options
 
 
-def _beside_a_tower(adapter: Path, copy: Path) -> Path:
-    """transformers loads Qwen3.5's text model alone, and vLLM knows its layers by their names in the whole."""
-    weights = load_file(adapter / "adapter_model.safetensors")
-    alone, inside = "base_model.model.model.layers.", "base_model.model.model.language_model.layers."
-    save_file({name.replace(alone, inside): weights[name] for name in weights}, copy / "adapter_model.safetensors")
-    (copy / "adapter_config.json").write_bytes((adapter / "adapter_config.json").read_bytes())
-    return copy
+def _lora_options(adapters: list[Adapter]) -> dict[str, Any]:
+    if not adapters:
+        return {}
+    configs = [adapter.config for adapter in adapters]
+    rank = max(rank for config in configs for rank in (config["r"], *(config.get("rank_pattern") or {}).values()))
+    options: dict[str, Any] = {
+        "enable_lora": True,
+        "max_lora_rank": next((size for size in _LORA_RANKS if size >= rank), rank),
+        "max_loras": min(len(adapters), _ADAPTERS_IN_A_BATCH),
+    }
+    # By default vLLM gives every layer slots for an adapter, which is slow and large for routed experts.
+    if not any(config.get("target_parameters") for config in configs):
+        modules = (name.partition(".lora_")[0] for adapter in adapters for name in adapter.weight_names)
+        options["lora_target_modules"] = sorted({module.rpartition(".")[2] for module in modules})
+    return options
+
+
+def sampling_params(request: Request, sampling: Sampling, stop_ids: list[int]) -> Any:
+    """The request as vLLM's `SamplingParams`, with as many of its pause tokens as vLLM takes."""
+    from vllm import SamplingParams
+
+    if (request.written or request.begun) and sampling.presence_penalty and not request.greedy:
+        warnings.warn("vLLM's presence penalty forgets what a response wrote before a pause or a stop", stacklevel=1)
+    return SamplingParams(
+        temperature=0 if request.greedy else sampling.temperature,
+        top_p=sampling.top_p,
+        top_k=sampling.top_k or 0,
+        presence_penalty=0 if request.greedy else sampling.presence_penalty,
+        seed=request.seed + (len(request.begun) << 32),  # or it would draw the same numbers again
+        max_tokens=request.max_tokens - len(request.begun),
+        stop_token_ids=[*stop_ids, *sorted(request.pause)][:_MAX_STOP_IDS],
+        ignore_eos=True,  # so that our list is the only one
+        logprobs=0 if request.greedy else None,
+        detokenize=False,
+    )
 
 
 def _run(
     engine: Any,
-    lora: Any,
+    loras: Mapping[str, Any],
     stop_ids: list[int],
     requests: Sequence[Request],
     sampling: Sampling,
@@ -81,30 +113,13 @@ def _run(
     note: Note,
 ) -> Iterator[Completion]:
     """Step by step, where `LLM.generate` would give nothing until all is done and take no request meanwhile."""
-    from vllm import SamplingParams
-
     numbers, running = count(), {}
 
     def add(request: Request) -> None:
-        if (request.written or request.begun) and sampling.presence_penalty and not request.greedy:
-            warnings.warn(
-                "vLLM's presence penalty forgets what a response wrote before a pause or a stop", stacklevel=1
-            )
-        parameters = SamplingParams(
-            temperature=0 if request.greedy else sampling.temperature,
-            top_p=sampling.top_p,
-            top_k=sampling.top_k or 0,
-            presence_penalty=0 if request.greedy else sampling.presence_penalty,
-            seed=request.seed + (len(request.begun) << 32),  # or it would draw the same numbers again
-            max_tokens=request.max_tokens - len(request.begun),
-            stop_token_ids=[*stop_ids, *request.pause],
-            ignore_eos=True,  # so that our list is the only one
-            logprobs=0 if request.greedy else None,
-            detokenize=False,
-        )
         running[name := str(next(numbers))] = request
+        prompt = {"prompt_token_ids": [*request.prompt_ids, *request.begun]}
         engine.add_request(
-            name, {"prompt_token_ids": [*request.prompt_ids, *request.begun]}, parameters, lora_request=lora
+            name, prompt, sampling_params(request, sampling, stop_ids), lora_request=loras.get(request.key)
         )
 
     for request in requests:
@@ -113,23 +128,33 @@ def _run(
         outputs = engine.step()
         count_tokens(len(outputs))
         for output in outputs:
-            request, ids = running[output.request_id], output.outputs[0].token_ids
+            request, written = running[output.request_id], output.outputs[0]
+            ids = written.token_ids
+            if end := _unlisted_pause(request, ids, stop_ids):
+                engine.abort_request([output.request_id])
+                ids = ids[:end]
             if request.begun:  # only then, as this copies the whole response at every step
                 ids = [*request.begun, *ids]
-            if not output.finished:
+            if not (end or output.finished):
                 note(request.key, ids)
                 continue
-            if (reason := output.outputs[0].finish_reason) not in ("stop", "length"):  # or it would pass for capped
-                raise RunError(f"vLLM gave up a response, with the reason {reason}")
-            ids, tables = list(ids), output.outputs[0].logprobs or []
+            if not end and written.finish_reason not in ("stop", "length"):  # or it would pass for truncated
+                raise RunError(f"vLLM gave up a response, with the reason {written.finish_reason}")
             stopped = ids[-1] in stop_ids
-            ids = ids[:-1] if stopped else ids
-            logps = [table[token].logprob for token, table in zip(ids, tables, strict=False)]
+            ids = list(ids[:-1] if stopped else ids)
+            logps = [table[token].logprob for token, table in zip(ids, written.logprobs or [], strict=False)]
             completion = Completion(running.pop(output.request_id).key, ids, stopped, logps)
             if following := follow(completion):
                 add(following)
             else:
                 yield completion
+
+
+def _unlisted_pause(request: Request, ids: Sequence[int], stop_ids: list[int]) -> int | None:
+    """The count of `ids` through the first pause token, for a request with more of those than vLLM watches for."""
+    if len(stop_ids) + len(request.pause) <= _MAX_STOP_IDS:
+        return None
+    return next((index + 1 for index, token in enumerate(ids) if token in request.pause), None)
 
 
 def _check_adapter_acts(llm: Any, lora: Any, prompt_ids: list[int]) -> None:

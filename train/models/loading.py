@@ -1,62 +1,79 @@
 """Load a policy's weights and its adapter, the same way in every worker."""
 
 import os
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
-from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
-)
-from transformers.integrations import is_deepspeed_zero3_enabled
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig, Mxfp4Config
 from transformers.utils import logging as transformers_logging
 
+from train.config.settings import Settings
 from train.errors import RunError, first_line
+from train.models.adapters import is_multimodal, load_adapter
 from train.models.int8 import quantize
-from train.models.policy import Policy
 
 transformers_logging.disable_progress_bar()
 
 
-def load_weights(policy: Policy, trainable: bool = False, **options: Any) -> Any:
-    """Without any adapter."""
+class Checkpoint(Protocol):
+    """What loading reads from a `Policy`."""
+
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def config(self) -> Any: ...
+    @property
+    def dtype(self) -> str: ...
+
+
+def load_weights(policy: Checkpoint, trainable: bool = False, **options: Any) -> Any:
+    """Load the base model's weights, with no adapter attached."""
     model = policy.settings.model
-    if model.quantize and torch.cuda.is_available():
+    if model.quantize == "int8" and torch.cuda.is_available():
         raise RunError("model.quantize=int8 is for CPUs; set it to null, or hide the GPUs with CUDA_VISIBLE_DEVICES=")
     quantization = getattr(policy.config, "quantization_config", None) or {}
     if quantization.get("quant_method") == "mxfp4":  # gpt-oss: its kernels have no backward pass
-        from transformers import Mxfp4Config
-
         options["quantization_config"] = Mxfp4Config(dequantize=True)
+    if model.quantize == "nf4":
+        if quantization:
+            raise RunError(f"{model.name} is quantised already; set model.quantize to null")
+        options["quantization_config"] = _nf4(policy)
     if attention := model.attn_implementation or _default_attention(policy, trainable):
         options["attn_implementation"] = attention
     random = policy.settings.task == "doctor"  # its checkpoint is empty
     if random and trainable and torch.cuda.is_available() and policy.settings.launch.strategy != "zero3":
         options["device_map"] = {"": int(os.environ.get("LOCAL_RANK", 0))}  # a CPU would draw for minutes
-    widen_later = model.quantize and policy.dtype == "float32"  # or every weight would first be held in float32
+    widen_later = model.quantize == "int8" and policy.dtype == "float32"  # or all would first be held in float32
     dtype = "auto" if widen_later else policy.dtype
+    # As the checkpoint's own class, so that our adapters and merged models fit wherever the base model does.
+    loader = AutoModelForImageTextToText if is_multimodal(policy.config) else AutoModelForCausalLM
+    options |= model.model_dump(include={"revision", "trust_remote_code"})
     try:
-        network, report = _loader(policy.config).from_pretrained(
-            model.name, dtype=dtype, output_loading_info=True, **policy.hub_options, **options
-        )
+        network, report = loader.from_pretrained(model.name, dtype=dtype, output_loading_info=True, **options)
     except (OSError, ValueError, ImportError) as error:
         raise RunError(f"cannot load {model.name}: {first_line(error)}") from error
     if not random and (missing := sorted(report["missing_keys"])):
         raise RunError(f"{model.name} lacks {len(missing)} weights, such as {missing[0]}; they would be random")
-    if model.quantize:
+    if model.quantize == "int8":
         quantize(network, trainable)
+    for layer in network.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):  # bitsandbytes would repack it in a form with no gradient
+            layer.support_avx512bf16_for_cpu = False
     return network.float() if widen_later else network
 
 
-def _loader(config: Any) -> Any:
-    """A model with a vision tower keeps the class that other tools load it as, so that its adapter fits there too."""
-    causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    return AutoModelForImageTextToText if hasattr(config, "vision_config") and not causal else AutoModelForCausalLM
+def _nf4(policy: Checkpoint) -> Any:
+    """QLoRA's settings. Mamba's fused kernel reads the weights of `out_proj` itself, so they stay as they are."""
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=policy.dtype,
+        llm_int8_skip_modules=["lm_head", "mixer.out_proj", "mamba.out_proj"],
+    )
 
 
-def _default_attention(policy: Policy, trainable: bool) -> str | None:
+def _default_attention(policy: Checkpoint, trainable: bool) -> str | None:
     """gpt-oss has no sdpa, and eager attention keeps every pair of tokens for the backward pass.
 
     Flash kernels differ in whether they differentiate its sinks. Flex does, but would compile all through decoding.
@@ -65,36 +82,14 @@ def _default_attention(policy: Policy, trainable: bool) -> str | None:
     return "flex_attention" if sinks and trainable and torch.cuda.is_available() else None
 
 
-def load_for_inference(policy: Policy) -> Any:
-    """On this process's GPUs, spread over them if it has several."""
+def load_for_inference(policy: Checkpoint) -> Any:
+    """Load the model with its adapter, spread over this process's GPUs if it has several."""
     model = policy.settings.model
     network = load_weights(policy, device_map="auto" if torch.cuda.is_available() else None)
     if torch.cuda.is_available() and {"cpu", "disk"} & set(getattr(network, "hf_device_map", {}).values()):
         raise RunError(f"{model.name} does not fit in this process's GPUs; raise launch.gpus_per_model")
     if model.adapter is None:
         return network
-    tuned = load_adapter(network, model.adapter)
+    tuned = load_adapter(network, model.adapter, scale=model.adapter_scale)
     # Merging is faster, but in half precision it rounds a small update away.
     return tuned.merge_and_unload() if network.dtype == torch.float32 and not model.quantize else tuned
-
-
-@torch.no_grad()
-def load_adapter(network: Any, adapter: Path, trainable: bool = False) -> Any:
-    """Apply an adapter, and prove that all of it was loaded and that it does something."""
-    from peft import PeftModel, get_peft_model_state_dict
-    from safetensors import safe_open
-
-    ids = torch.arange(8, device=network.device)[None]
-    # Partitioned weights cannot run before the trainer has them. They take only an earlier round's adapter.
-    before = None if is_deepspeed_zero3_enabled() else network(input_ids=ids).logits
-    try:
-        tuned = PeftModel.from_pretrained(network, adapter, is_trainable=trainable).eval()
-    except (ValueError, RuntimeError) as error:
-        raise RunError(f"the adapter {adapter} does not fit this model: {first_line(error)}") from error
-    with safe_open(adapter / "adapter_model.safetensors", "pt") as stored:
-        unmatched = set(stored.keys()) ^ set(get_peft_model_state_dict(tuned))
-    if unmatched:
-        raise RunError(f"the adapter {adapter} does not fit this model: {min(unmatched)} is on one side only")
-    if before is not None and torch.equal(before, tuned(input_ids=ids).logits):
-        raise RunError(f"the adapter {adapter} does not change the model's logits")
-    return tuned

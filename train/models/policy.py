@@ -83,7 +83,9 @@ class Policy:
         model = self.settings.model
         width = self.config.get_text_config().hidden_size
         dtype = fastest_dtype(width) if model.dtype == "auto" else model.dtype
-        log.info("  on %s in %s%s", device_name(), dtype, ", with int8 linear layers" if model.quantize else "")
+        log.info(
+            "  on %s in %s%s", device_name(), dtype, f", with {model.quantize} linear layers" if model.quantize else ""
+        )
         return dtype
 
     @property
@@ -91,7 +93,9 @@ class Policy:
         """The arithmetic that really runs here, as results record it."""
         from train.models.int8 import weight_bits
 
-        return f"{self.dtype}, {weight_bits()}-bit weights" if self.settings.model.quantize else self.dtype
+        quantize = self.settings.model.quantize
+        weights = f"{weight_bits()}-bit" if quantize == "int8" else quantize
+        return f"{self.dtype}, {weights} weights" if quantize else self.dtype
 
     @cached_property
     def network(self) -> Any:

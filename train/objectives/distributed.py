@@ -11,7 +11,7 @@ from train.runtime.worker import Job
 
 
 def trainer_options(job: Job, batch_size: int, micro_batch_size: int) -> dict[str, Any]:
-    """Join the process group. `batch_size` is global; accumulation makes up what the processes do not."""
+    """Join the process group, and return the TRL options for this launch. `batch_size` counts all processes."""
     launch, on_cpu = job.settings.launch, not torch.cuda.is_available()
     per_process = batch_size // job.world_size
     micro = max(size for size in range(1, micro_batch_size + 1) if per_process % size == 0)
@@ -28,6 +28,7 @@ def trainer_options(job: Job, batch_size: int, micro_batch_size: int) -> dict[st
         "logging_steps": 1,
         "report_to": "none",  # the command logs, once for all ranks
         "disable_tqdm": True,
+        "pad_to_multiple_of": None,  # TRL pads for cuDNN's attention, which we switch off
     }
     if on_cpu:
         project_labelled_tokens_only()

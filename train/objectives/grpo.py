@@ -1,5 +1,6 @@
 """Train a LoRA adapter with TRL's GRPOTrainer, on the TTS reward or one of its controls."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,8 @@ from transformers import TrainerCallback, set_seed
 from trl import GRPOConfig, GRPOTrainer
 
 from train.errors import RunError
-from train.models.loading import load_adapter, load_weights
+from train.models.adapters import load_adapter
+from train.models.loading import load_weights
 from train.models.policy import Policy
 from train.objectives.distributed import trainer_options
 from train.objectives.loop import schedule
@@ -17,15 +19,9 @@ from train.runtime.worker import Job
 from tts.reward import RolloutReader, TTSReward
 
 
-class _Trainer(GRPOTrainer):
-    def _tokenize_prompts(self, prompts: list[str]) -> tuple[list[list[int]], None, dict[str, Any]]:
-        # Ours are rendered already; TRL would add a second start token.
-        return self.processing_class(text=prompts, add_special_tokens=False)["input_ids"], None, {}
-
-
 class _RequireSignal(TrainerCallback):
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        steps = [entry for entry in state.log_history if "loss" in entry]
+        steps = [entry for entry in state.log_history if "frac_reward_zero_std" in entry]
         if all(entry["frac_reward_zero_std"] == 1 for entry in steps):
             capped = sum(entry["completions/clipped_ratio"] for entry in steps) / len(steps)
             raise RunError(
@@ -35,15 +31,15 @@ class _RequireSignal(TrainerCallback):
 
 
 def trainer(job: Job) -> Any:
-    """On the problems in `job.arguments`."""
+    """Build the trainer for the problems in `job.arguments`."""
     settings, grpo, chat = job.settings, job.settings.grpo, job.policy.chat
     problems = job.arguments["problems"]
     rows = [{"prompt": chat.prompt(problem["question"]), "answer": problem["gold"]} for problem in problems]
     lengths, context = [len(chat.encode(row["prompt"])) for row in rows], job.policy.context_length
     if max(lengths) + grpo.max_tokens > context:
         raise RunError(f"a prompt of {max(lengths):,} tokens and grpo.max_tokens exceed the context of {context:,}")
-    config = GRPOConfig(
-        **trainer_options(job, grpo.prompts * grpo.generations, grpo.micro_batch_size),
+    options = dict(
+        trainer_options(job, grpo.prompts * grpo.generations, grpo.micro_batch_size),
         max_steps=grpo.steps,
         num_generations=grpo.generations,
         max_completion_length=grpo.max_tokens,
@@ -55,22 +51,20 @@ def trainer(job: Job) -> Any:
         save_steps=grpo.checkpoint_steps,
         router_aux_loss_coef=grpo.router_loss,
         shuffle_dataset=False,
-        pad_to_multiple_of=None,
         **(_vllm_options(job.policy, max(lengths)) if grpo.engine == "vllm" else {}),
     )
+    config = GRPOConfig(**options | grpo.trainer)
+    tokenizer = copy.deepcopy(chat.tokenizer)
+    tokenizer.backend_tokenizer.post_processor = None  # it would add a second start token to our rendered prompts
     model = load_weights(job.policy)
-    if grpo.engine == "vllm" and type(model.config) is not type(job.policy.config):
-        raise RunError(
-            "vLLM names this model's weights otherwise than its text model does; set grpo.engine=transformers"
-        )
     model.generation_config.eos_token_id = job.policy.stop_ids
     set_seed(settings.seed)  # the trainer draws the adapter's first weights before it seeds anything
-    return _Trainer(
+    return GRPOTrainer(
         model=load_adapter(model, grpo.adapter, trainable=True) if grpo.adapter else model,
         reward_funcs=_reward(job.policy, model),
         args=config,
         train_dataset=Dataset.from_list(rows).select(schedule(lengths, grpo.steps, grpo.prompts, settings.seed)),
-        processing_class=chat.tokenizer,
+        processing_class=tokenizer,
         peft_config=None if grpo.adapter else lora_config(model, settings.model, grpo.lora),
         callbacks=[_RequireSignal()],
     )

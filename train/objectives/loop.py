@@ -43,6 +43,7 @@ def train_and_save(job: Job, trainer: Any) -> None:
     if job.rank == 0:
         (adapter / "training_args.bin").unlink(missing_ok=True)  # a pickle, of no use to an adapter
         (adapter / "README.md").unlink(missing_ok=True)  # PEFT's empty form
+        job.policy.chat.tokenizer.save_pretrained(adapter)  # the trainer's may be a changed copy
         use_ordinary_modes(adapter)
         shutil.rmtree(adapter / "ref", ignore_errors=True)  # TRL's frozen copy of the adapter that it started from
         check_adapter(adapter)
@@ -54,14 +55,15 @@ def train_and_save(job: Job, trainer: Any) -> None:
 
 def _facts(job: Job, trainer: Any, resumed_from: Path | None) -> dict[str, Any]:
     """What really ran, read from the objects and not from the settings."""
-    parameters, quantized = list(trainer.model.parameters()), count_quantized(trainer.model)
+    total = trainer.model.get_nb_trainable_parameters()[1] + count_quantized(trainer.model)
+    partitioned = [weight for weight in trainer.model.parameters() if hasattr(weight, "ds_tensor")]
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     return {
         "engine": type(trainer.model_wrapped).__name__,
         "zero_stage": int(trainer.deepspeed.zero_optimization_stage()) if trainer.is_deepspeed_enabled else None,
         "processes": job.world_size,
-        "parameters": quantized + sum(getattr(weight, "ds_numel", weight.numel()) for weight in parameters),
-        "parameters_on_rank_0": quantized + sum(getattr(weight, "ds_tensor", weight).numel() for weight in parameters),
+        "parameters": total,
+        "parameters_on_rank_0": total - sum(weight.ds_numel - weight.ds_tensor.numel() for weight in partitioned),
         "steps": trainer.state.global_step,
         "resumed_from": resumed_from and resumed_from.name,
         "first_loss": losses[0],

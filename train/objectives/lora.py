@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from peft import LoraConfig
-from safetensors import safe_open
+from safetensors.torch import load_file
 from transformers.pytorch_utils import Conv1D
 
 from train.config.settings import Lora, Model
 from train.errors import RunError
+from train.models.adapters import WEIGHTS
 
 _ROUTERS = {"gate", "router", "shared_expert_gate"}
 
@@ -35,13 +36,13 @@ def lora_config(network: Any, model: Model, lora: Lora) -> Any:
         exclude_modules=rf"(?!{re.escape(text)}).*" if text else None,  # a tower has layers of the same names
         target_parameters=list(model.lora_parameters) or None,
         task_type="CAUSAL_LM",
+        **lora.model_extra or {},
     )
 
 
 def check_adapter(folder: Path) -> None:
-    """B starts at zero, so a B that is still zero never got a gradient, or was not saved."""
-    with safe_open(folder / "adapter_model.safetensors", "pt") as stored:
-        weights = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+    """Refuse an adapter that diverged, or that has a module which got no gradient: its B is still zero."""
+    weights = load_file(folder / WEIGHTS)
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise RunError("training diverged: the adapter's weights are not finite; lower the learning rate")
     idle = [name for name, weight in weights.items() if "lora_B" in name and not weight.any()]

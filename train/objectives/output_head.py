@@ -2,7 +2,7 @@
 
 
 def project_labelled_tokens_only() -> None:
-    """TRL skips prompts and padding only with Triton, so not on a CPU. That module asks for no other purpose."""
+    """Make TRL skip prompts and padding on a CPU, as it does on a GPU. It has no public switch for this."""
     from trl.trainer import utils
 
     utils._use_triton = lambda _: True

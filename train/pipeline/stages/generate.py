@@ -73,12 +73,12 @@ def work(job: Job) -> None:
     bar = progress(job, None, unit=" tokens", postfix=f"0 of {len(items)} responses")
 
     def engine(requests: list[Request], follow: Follow) -> Iterator[Completion]:
-        from train.decoding import transformers_engine, vllm_engine
+        from train.decoding import engines, transformers_engine
         from train.models.packing import pack_linear_layers
 
         policy, sampling, cap = job.policy, Sampling(**job.arguments["sampling"]), job.arguments["max_tokens"]
         if job.arguments["engine"] == "vllm":
-            return vllm_engine.generate(policy, requests, sampling, cap, follow, bar.update, journal.note)
+            return engines.generate("vllm", policy, requests, sampling, cap, follow, bar.update, journal.note)
         bar.clear()  # loading says its device
         pack_linear_layers(policy.network)
         options = {"stop_ids": policy.stop_ids, "batch_size": job.settings.generate.batch_size, **sampling.model_dump()}

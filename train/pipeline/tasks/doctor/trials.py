@@ -29,7 +29,7 @@ def generate(job: Job) -> None:
     """Only the last tokens of each row are decoded: they are the slowest, and hold the most memory."""
     import torch
 
-    from train.decoding import transformers_engine, vllm_engine
+    from train.decoding import engines, transformers_engine
     from train.models.packing import pack_linear_layers
 
     settings, policy, vllm = job.settings, job.policy, job.arguments["engine"] == "vllm"
@@ -47,7 +47,7 @@ def generate(job: Job) -> None:
         ticks.append((time.perf_counter(), tokens))
 
     if vllm:
-        list(vllm_engine.generate(policy, requests, settings.model.sampling, steps, lambda _: None, tick))
+        list(engines.generate("vllm", policy, requests, settings.model.sampling, steps, count_tokens=tick))
     else:
         pack_linear_layers(policy.network)
         options = {"stop_ids": (), "batch_size": rows, **settings.model.sampling.model_dump()}
