@@ -6,7 +6,7 @@ python scripts/benchmark_int8.py TRACES.jsonl --model ID --count 3 --steps 8
 import argparse
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,10 +14,11 @@ import torch
 from bf16_noise import describe
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from train.data.columns import read_traces
+from train.data.reading import Reader
 from train.decoding.request import Request
 from train.decoding.transformers_engine import generate
 from train.models.int8 import Int8Matrix, quantize
+from train.rows import Trace
 from tts import ChatFormat, ScoredTrace, Scorer, split_steps
 
 T = TypeVar("T")
@@ -55,28 +56,28 @@ def plain_rate(model: Any, prompts: torch.Tensor) -> float:
     return len(prompts) * _NEW_TOKENS / seconds
 
 
-def score(model: Any, chat: ChatFormat, rows: list[dict[str, str]], seed: int) -> list[ScoredTrace]:
+def score(model: Any, chat: ChatFormat, rows: list[Trace], seed: int) -> list[ScoredTrace]:
     scorer = Scorer(model, chat.tokenizer, seed=seed)
-    return [scorer.score(row["question"], row["response"], row["gold"]) for row in rows]
+    return [scorer.score(row.question, row.response, row.gold) for row in rows]
 
 
-def measure(model: Any, chat: ChatFormat, rows: list[dict[str, str]], prompts: torch.Tensor) -> Measured:
+def measure(model: Any, chat: ChatFormat, rows: list[Trace], prompts: torch.Tensor) -> Measured:
     requests = [Request(str(index), ids, _NEW_TOKENS, seed=0) for index, ids in enumerate(prompts.tolist())]
     _, generating = timed(lambda: list(generate(model, requests, stop_ids=[], batch_size=len(prompts))))
     scored, scoring = timed(lambda: score(model, chat, rows, 0))
     logps = []
     for row in rows:
-        prompt, response = chat.encode(chat.prompt(row["question"])), chat.encode(row["response"])
+        prompt, response = chat.encode(chat.prompt(row.question)), chat.encode(row.response)
         logits = model(torch.tensor([prompt + response]), logits_to_keep=len(response), use_cache=False).logits
         logps.append(logits[0].log_softmax(dim=-1))
     return Measured(len(prompts) * _NEW_TOKENS / generating, scoring, scored, torch.cat(logps))
 
 
-def shortened(chat: ChatFormat, row: dict[str, str], steps: int) -> dict[str, str]:
-    parts = chat.split(row["response"])
+def shortened(chat: ChatFormat, row: Trace, steps: int) -> Trace:
+    parts = chat.split(row.response)
     reasoning = "".join(split_steps(parts.reasoning)[:steps])
     closing = parts.markers.closing if parts.tagged and parts.markers else "\n"
-    return row | {"response": f"{parts.head}{reasoning}{closing}The answer is \\boxed{{{row['gold']}}}."}
+    return replace(row, response=f"{parts.head}{reasoning}{closing}The answer is \\boxed{{{row.gold}}}.")
 
 
 @torch.no_grad()
@@ -90,7 +91,8 @@ def main() -> None:
     arguments = parser.parse_args()
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     chat = ChatFormat(AutoTokenizer.from_pretrained(arguments.model))
-    rows = [shortened(chat, row, arguments.steps) for row in read_traces("traces", arguments.traces)[: arguments.count]]
+    traces = Reader().traces("traces", arguments.traces).rows[: arguments.count]
+    rows = [shortened(chat, row, arguments.steps) for row in traces]
     # One token each, so that the time is decoding's. Attention adds to it as responses grow.
     prompts = torch.arange(1000, 1000 + arguments.batch_size)[:, None]
     print(matrix_rates(model.get_decoder().layers[0].mlp.up_proj.weight, arguments.batch_size), flush=True)

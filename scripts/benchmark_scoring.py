@@ -21,7 +21,7 @@ from model_shapes import ANSWER, SHAPES, random_model
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
-from train.data.columns import read_traces
+from train.data.reading import Reader
 from tts import ScoredTrace
 from tts.scoring.blocked import BlockedAttention
 from tts.scoring.plan import ProbePlan
@@ -172,7 +172,7 @@ def mixed_lengths(scorer: Scorer, traces: list[tuple[str, str]]) -> None:
 
 
 def load(arguments: argparse.Namespace) -> tuple[Scorer, list[tuple[str, str]]]:
-    traces = [(row["question"], row["response"]) for file in arguments.traces for row in read_traces("traces", file)]
+    traces = [(row.question, row.response) for file in arguments.traces for row in Reader().traces("traces", file).rows]
     tokenizer, dtype = AutoTokenizer.from_pretrained(arguments.model), getattr(torch, arguments.dtype)
     device = torch.device("cuda" if GPU else "cpu")
     if not arguments.shape:

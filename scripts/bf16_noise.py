@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from train.data.columns import read_traces
+from train.data.reading import Reader
 from tts import ScoredTrace
 from tts.pruning.removal import lowest
 from tts.scoring.scored import DECORATIVE
@@ -34,12 +34,12 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=20)
     arguments = parser.parse_args()
     tokenizer, device = AutoTokenizer.from_pretrained(arguments.model), "cuda" if torch.cuda.is_available() else "cpu"
-    rows = read_traces("traces", arguments.traces)[: arguments.count]
+    rows = Reader().traces("traces", arguments.traces).rows[: arguments.count]
 
     def score(dtype: Any, seed: int) -> list[ScoredTrace]:
         model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=dtype).to(device)
         scorer = Scorer(model, tokenizer, seed=seed)
-        return [scorer.score(row["question"], row["response"], row["gold"]) for row in rows]
+        return [scorer.score(row.question, row.response, row.gold) for row in rows]
 
     exact = score(torch.float32, 0)
     describe("bfloat16", exact, score(torch.bfloat16, 0))

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tests.runs import settings_for, write_rows
-from train.data.columns import read_traces
+from tests.train.reading import read_traces
 from train.data.problems import load_problems
 from train.data.word_problems import word_problems
 from train.errors import RunError
@@ -48,7 +48,7 @@ SAVED = {
 
 
 def read(path):
-    return [(row["question"], row["gold"], row["response"]) for row in read_traces("traces", str(path))]
+    return [(row["question"], row["gold"], row["response"]) for row in read_traces(path)]
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -64,7 +64,7 @@ def test_a_spreadsheets_thousands_spaces_are_removed(tmp_path):
 
 def test_an_evaluation_dump_is_graded_against_its_ground_truth(tmp_path):
     row = {"instruction": "Add.", "input": "3 and 4", "answer": 8, "ground_truth": 7, "output": "8", "finished": 0}
-    [trace] = read_traces("traces", str(write_rows(tmp_path / "dump.jsonl", [row])))
+    [trace] = read_traces(write_rows(tmp_path / "dump.jsonl", [row]))
     assert trace == {"question": "Add. 3 and 4", "gold": "7", "response": "8", "finished": False}
 
 
@@ -83,7 +83,7 @@ def test_hub_presets_ask_for_the_right_splits_and_count_rows_that_have_no_answer
     monkeypatch.setattr("datasets.load_dataset", load_dataset)
     assert len(load_problems(settings_for("recipe=paper")).train) == 39
     assert asked[1:] == [("HuggingFaceH4/MATH-500", "test"), ("openai/gsm8k", "main", "test")]
-    assert "skipped 1 unusable rows" in caplog.text
+    assert "left out 1 of 40 rows (no usable answer): row 1" in caplog.text
     assert list(load_problems(settings_for("recipe=paper", "data=aime")).test) == ["aime"]
 
 

@@ -11,9 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from train.config.settings import Columns
-from train.data.columns import RowReader, read_traces
-from train.data.sources import Source, read_source
+from tests.train.reading import read, read_traces, reader
 from train.errors import RunError
 
 FILES = Path(__file__).parent.parent / "cases" / "files"
@@ -21,17 +19,6 @@ CASES = [json.loads(line) for line in (FILES / "expected.jsonl").read_text().spl
 ASK = "Answer with the letter of the best choice."
 PETS = ["cat", "dog", "eel"]
 ASKED = f"Which barks?\nA. cat\nB. dog\nC. eel\n{ASK}"
-
-
-def reader(**columns):
-    return RowReader(Columns(**dict.fromkeys(["question", "answer", "response", "reasoning"]) | columns))
-
-
-def read(*rows, responses=False, needs_gold=True, on_hub=False, **columns):
-    source = Source("set", "set", [(f"line {n}", row) for n, row in enumerate(rows, 1)], on_hub=on_hub)
-    rows = (reading := reader(**columns)).read(source, responses, needs_gold)
-    reading.check_all_matched()
-    return rows
 
 
 def golds(*rows, **options):
@@ -44,7 +31,7 @@ def option_at(row):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
 def test_a_public_shape_reads_with_no_setting(case):
-    rows = read_traces("traces", str(FILES / case["file"]))
+    rows = read_traces(FILES / case["file"])
     assert len(rows) == case["rows"]
     assert all(text in rows[0]["question"] for text in case["question_contains"])
     assert case.get("response_contains", "\\boxed") in rows[0]["response"]
@@ -138,7 +125,7 @@ def test_a_letter_is_refused_as_the_gold_of_a_question_that_shows_no_choices():
 
 def test_positions_beside_options_of_an_unknown_name_are_refused():
     rows = [{"question": "Which barks?", "picks": PETS, "answer": answer} for answer in (0, 1)]
-    with pytest.raises(RunError, match=r"set data\.columns\.choices=picks"):
+    with pytest.raises(RunError, match=r"data\.columns\.choices=picks"):
         read(*rows)
     assert golds(*rows, choices="picks") == ["A", "B"]
 
@@ -155,9 +142,11 @@ def test_positions_beside_options_of_an_unknown_name_are_refused():
         ("Add them. <answer>12</answer>", "12"),
         ("So the answer is $\\$18.90$.", "\\$18.90"),
         ("The answer is: 5.4 \\text{ cents}", "5.4 \\text{ cents}"),
-        ("The answer is 5 and 7.", "5 and 7"),
+        ("The answer is 5 and 7.", "5, 7"),
         ("The answer is 5 million.", "5 million"),
-        (["7", "7"], "7"),
+        (["7", "7"], "7, 7"),
+        (["1/2", 0.5], "1/2"),
+        (["Paris", "Paris"], "Paris"),
         ("['7']", "7"),
         ("[2, 5]", "[2, 5]"),
         ("９", "9"),
@@ -204,9 +193,9 @@ def test_a_context_goes_before_the_question_once_and_a_level_is_the_group():
 def test_a_run_says_which_columns_it_used_and_which_it_ignored(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("train"), "propagate", True)
     with caplog.at_level(logging.INFO, "train"):
-        read_traces("traces", str(FILES / "reward_model.jsonl"))
+        read_traces(FILES / "reward_model.jsonl")
     assert [message.partition(": ")[2] for message in caplog.messages] == [
-        "question from prompt.user, answer from reward_model.ground_truth, response from responses; "
+        "question from prompt.user, response from responses, answer from reward_model.ground_truth; "
         "ignored data_source, ability, reward_model.style, extra_info"
     ]
 
@@ -223,7 +212,7 @@ THOUGHT = "<think>\nHmm.\n</think>\n\n7"
     [
         {"messages": turns("q", [{"type": "thinking", "thinking": "Hmm."}, {"type": "text", "text": "7"}])},
         {"messages": [*turns("q"), {"role": "assistant", "content": "7", "reasoning_content": "Hmm."}]},
-        {"messages": turns("an exemplar", "its answer", "q"), "output": THOUGHT},
+        {"messages": turns("q"), "output": THOUGHT},
         {"messages": json.dumps(turns("q", THOUGHT))},
         {"prompt": turns("q"), "completion": [{"role": "assistant", "content": THOUGHT}]},
         {"doc": {"question": "q"}, "resps": [[THOUGHT]]},
@@ -261,9 +250,9 @@ def test_exemplars_in_st_icls_layout_have_their_solutions_as_responses(tmp_path)
     solutions = ["Bo has 4 + 8 = 12 buns.\n\nThe answer is 12.", "Bo has 30 - 21 = 9 minutes to get there."]
     rows = [{"dataset": "gsm8k", "question": "How many?", "solution": solution} for solution in solutions]
     (tmp_path / "few-shot.json").write_text(json.dumps(rows, indent=4))
-    traces = read_traces("exemplars", str(tmp_path / "few-shot.json"))
+    traces = read_traces(tmp_path / "few-shot.json")
     assert [(trace["response"], trace["gold"]) for trace in traces] == [(solutions[0], "12"), (solutions[1], "")]
-    with pytest.raises(RunError, match="no response column"):
+    with pytest.raises(RunError, match=r"data\.columns\.response=attempt"):
         read(rows[0] | {"attempt": "I think that it is 11."}, responses=True)
 
 
@@ -293,8 +282,8 @@ ROWS = [{"question": f"q{n}", "answer": str(n)} for n in range(4)]
 
 
 def from_path(name, split="train"):
-    source = read_source("data.train", str(name), split)
-    return source.label, [{"question": row["question"], "answer": row["gold"]} for row in reader().read(source)]
+    read = reader().problems("data.train", str(name), split)
+    return read.label, [{"question": row.question, "answer": row.gold} for row in read.rows]
 
 
 def test_compressed_files_and_globs(tmp_path):

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from train.data.columns import read_traces
+from tests.train.reading import read_traces
 from train.data.tables import table_rows
 from train.errors import RunError
 
@@ -16,7 +16,7 @@ BODY = 'One?,1,"It is\n1."\nTwo?,2,It is 2.\n'  # lines 2 to 4
 
 def read(text, folder, name="sheet.csv"):
     (folder / name).write_bytes(text.encode())
-    return [(row["question"], row["gold"], row["response"]) for row in read_traces("traces", str(folder / name))]
+    return [(row["question"], row["gold"], row["response"]) for row in read_traces(folder / name)]
 
 
 @pytest.mark.parametrize(

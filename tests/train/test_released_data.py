@@ -4,18 +4,16 @@ import json
 
 import pytest
 
-from train.config.settings import Columns
-from train.data.columns import RowReader
-from train.data.sources import read_source
+from tests.train.reading import reader, shown
 from train.errors import RunError
 
 
 def read(path, text, responses=False, **columns):
     path.write_text(text)
-    reader = RowReader(Columns(**dict.fromkeys(("question", "answer", "response", "reasoning"), ()) | columns))
-    rows = reader.read(read_source("traces", str(path), "train"), with_responses=responses)
-    reader.check_all_matched()
-    return rows
+    own = reader(**columns)
+    rows = (own.traces("traces", str(path)) if responses else own.problems("data.train", str(path), "train")).rows
+    own.check_all_matched()
+    return shown(rows)
 
 
 def chat(question, response, **more):

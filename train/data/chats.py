@@ -1,45 +1,32 @@
-"""Find the last exchange of a chat, in OpenAI's or ShareGPT's layout."""
+"""Read chats and servers' replies, in OpenAI's or ShareGPT's layout."""
 
-from collections import Counter
 from typing import Any
 
-from train.data.cells import Unreadable, filled, listed, structure
-from train.data.names import CHAT_PARTS, CHATS, USUAL, plain
+from train.data.cells import Unusable, filled, listed, plain, structure
+from train.data.layouts import CHATS, USUAL
 from train.store.files import Row
+
+EARLIER_TURNS, TOOL_CALLS, NEEDS_PICTURE = "has earlier turns", "calls a tool", "needs a picture"
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
 _THOUGHTS = ("thinking", "reasoning")
 
 
-def with_chats_opened(cells: Row) -> Row:
-    """Adds `messages.user`, `.assistant` and `.reasoning`, and `.system` and `.earlier_turns` to show what is left."""
-    opened = dict(cells)
-    for name in dict.fromkeys([*CHATS, *(name for name, value in cells.items() if isinstance(value, list))]):
-        turns = structure(cells.get(name))
+def open_chats(cells: Row) -> Row:
+    """The cells, with `NAME.user` and `NAME.assistant` in place of each chat."""
+    for name, value in list(cells.items()):
+        turns = structure(value) if name in CHATS else value
         if isinstance(turns, list) and turns and all(map(_role, turns)):
-            del opened[name]
-            opened |= {f"{name}.{part}": value for part, value in _last_exchange(turns).items() if value is not None}
-    return opened
-
-
-def fill_from_chats(rows: list[Row]) -> dict[str, int]:
-    """Where some rows are chats and others are not, give all the same columns. Counts the cells filled in each."""
-    counts: Counter[str] = Counter()
-    is_chat = [row.get("question") is None for row in rows]  # in Parquet, every row has every column
-    for field, part in CHAT_PARTS.items():
-        names = [field, *(f"{chat}.{part}" for chat in CHATS[:3]), *(USUAL[field][1:] if field == "reasoning" else [])]
-        first, *others = [name for name in names if any(filled(row.get(name)) for row in rows)] or [field]
-        for row, chat in zip(rows, is_chat, strict=True):
-            values = [row[name] for name in others if filled(row.get(name))]
-            if values and (first not in row or (chat and row[first] is None)):
-                row[first] = values[0]
-                counts[first] += 1
-    return counts
+            del cells[name]
+            cells |= {f"{name}.{role}": turn for role, turn in _exchange(turns).items()}
+    return cells
 
 
 def spoken(content: Any) -> Any:
     """The text of a message, or of its typed parts. Anything else is unchanged."""
     if isinstance(content, dict):
+        if filled(content.get("tool_calls") or content.get("function_call")):
+            return Unusable(TOOL_CALLS, is_fault=False)
         for key in ("message", "content", "value", "text", "stem"):
             if key in content:
                 return spoken(content[key])
@@ -47,9 +34,11 @@ def spoken(content: Any) -> Any:
     if not _is_parts(content):
         return content
     said = [part for part in content if part["type"] not in _THOUGHTS]
-    for part in said:
-        if not isinstance(part.get("text"), str):
-            return Unreadable(f"a message has a part of type {part['type']}, and only text can be read")
+    for kind in (str(part["type"]) for part in said if not isinstance(part.get("text"), str)):
+        if "tool" in kind or "function" in kind:
+            return Unusable(TOOL_CALLS, is_fault=False)
+        reason = NEEDS_PICTURE if "image" in kind else "unreadable cell"
+        return Unusable(reason, f"a message has a part of type {kind}, and only text can be read")
     return "\n".join(part["text"] for part in said)
 
 
@@ -58,27 +47,30 @@ def thought(message: Any) -> Any:
     if isinstance(message, dict):
         apart = [message[key] for key in USUAL["reasoning"] if filled(message.get(key))]
         return apart[0] if apart else thought(message.get("message") or message.get("content"))
-    if not _is_parts(message):
-        return None
-    parts = [part for part in message if part["type"] in _THOUGHTS]
+    parts = [part for part in message if part["type"] in _THOUGHTS] if _is_parts(message) else []
     return "\n".join(str(spoken(part.get(part["type"]) or part.get("text") or "")) for part in parts)
 
 
 def generations(value: Any) -> list[Any]:
     """Each of the responses in a cell."""
+    if isinstance(value, dict) and (inner := value.get("body") or value.get("choices")):
+        return generations(inner)
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
         value = value[0]  # lm-evaluation-harness keeps a list for each request
     return [value] if _is_parts(value) else listed(value)
 
 
-def _last_exchange(turns: list[Row]) -> Row:
-    roles = [_role(turn) for turn in turns]
-    asked = max((index for index, role in enumerate(roles) if role == "user"), default=0)
-    # An assistant's turn before the last question is an exemplar, not the response.
-    last = dict(zip(roles[asked:], turns[asked:], strict=True))
-    parts: Row = {role: spoken(last[role]) for role in ("user", "assistant") if role in last}
-    parts |= {"reasoning": thought(last.get("assistant")), "system": "system" in roles or None}
-    return parts | {"earlier_turns": any(role != "system" for role in roles[:asked]) or None}
+def _exchange(turns: list[Row]) -> Row:
+    """The question and its reply. A row of more turns would teach a reply to something that the model never sees."""
+    turns = [turn for turn in turns if _role(turn) != "system"]
+    roles = [str(_role(turn)) for turn in turns]
+    asks = roles[:1] == ["user"]
+    replies = turns[asks:]
+    if set(roles) - {"user", "assistant"} or any(filled(turn.get("tool_calls")) for turn in replies):
+        replies = [Unusable(TOOL_CALLS, is_fault=False)]  # type: ignore[list-item]
+    if "user" in roles[1:] or len(replies) > 1:
+        return dict.fromkeys({"user", "assistant"} & set(roles), Unusable(EARLIER_TURNS, is_fault=False))
+    return ({"user": turns[0]} if asks else {}) | ({"assistant": replies[0]} if replies else {})
 
 
 def _role(turn: Any) -> str | None:

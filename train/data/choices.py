@@ -5,17 +5,20 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count, islice, takewhile
 from string import ascii_uppercase
 from typing import Any
 
 from train.data.cells import filled, listed, structure, text
 from train.data.golds import bare_gold
-from train.data.names import WRONG_OPTION_COLUMN
+from train.data.layouts import OPTION_COLUMN, WRONG_OPTION_COLUMN
 from train.errors import RunError
 from train.store.files import Row, digest
+from tts.grading.notation import as_words, folded, normalized
 
-_INSTRUCTION = "Answer with the letter of the best choice."
-_FIRST_LABEL = re.compile(r"(?<!\S)([(\[]?)([Aa])( ?[).:\]])")
+LETTER = re.compile(r"(?:\\text\w*\{)?\(?([A-Ja-j])\)?\}?")
+_INSTRUCTIONS = ("Answer with the letter of the best choice.", "Answer with the letters of all the right choices.")
+_FIRST_LABEL = re.compile(r"(?:(?<![!-~])|(?<=[( ]\)))([(\[]?)([Aa])( ?[).:\]、])")
 _LABEL = re.compile(r"(?:(?:option|choice)[ _]?)?[(\[]?([a-z]|\d\d?)(?:\s?[)\]].*|[.:](?:\s.*)?)?", re.I | re.DOTALL)
 
 log = logging.getLogger(__name__)
@@ -26,15 +29,22 @@ class Option:
     label: str  # as the model sees it
     text: str
     key: str  # what the file calls it
+    is_several: bool = False  # such as AD, which stands for two options
 
 
 @dataclass(frozen=True)
 class Choices:
-    """A question as the model sees it, with the options that it shows."""
+    """A question with its options."""
 
     question: str
     options: list[Option]
     right: Option | None = None  # where we chose the order, so that a letter in an existing response means nothing
+    are_shown: bool = False  # by the question itself
+
+    def asked(self, several_right: bool) -> str:
+        """The question as the model sees it."""
+        lines = [f"{option.label}. {option.text}" for option in self.options if option.text]
+        return self.question if self.are_shown else "\n".join([self.question, *lines, _INSTRUCTIONS[several_right]])
 
 
 Reading = Callable[[str, list[Option]], Option | None]
@@ -52,14 +62,14 @@ def choices_of(question: str, gold: str, cells: Row) -> Choices | None:
         texts = sorted(dict.fromkeys(filter(None, [gold.strip(), *wrong])), key=lambda item: digest([question, item]))
         options = _lettered(texts)
     elif len(values) == 1 and (options := _with_own_labels(values[0])):
-        return Choices(_asked(question, options), options)
+        return Choices(question, options)
     else:
         options = _options(values[0] if len(values) == 1 else list(cells.values()), column)
     if sum(bool(option.text) for option in options) < 2:
         raise ValueError(f"column {column} holds no list of options; mend it, or set data.columns.choices=none")
     if shown := _as_shown(question, options):
-        return Choices(question, shown)
-    return Choices(_asked(question, options), options, _by_text(gold, options) if shuffled else None)
+        return Choices(question, shown, are_shown=True)
+    return Choices(question, options, _by_text(gold, options) if shuffled else None)
 
 
 def holds_options(value: Any) -> bool:
@@ -68,6 +78,28 @@ def holds_options(value: Any) -> bool:
     if isinstance(value, dict):
         return "text" in value or (bool(value) and all(_LABEL.fullmatch(str(key)) for key in value))
     return filled(value) and not any(isinstance(item, dict) and "finish_reason" in item for item in listed(value))
+
+
+def option_columns(columns: dict[str, list[Any]], golds: list[Any]) -> list[str]:
+    """A run such as `A, B, C` or `option_1, option_2`, or else the wrong answers that go with a right one."""
+    runs: dict[tuple[str, bool], dict[int, str]] = {}
+    for name in columns:
+        if (match := OPTION_COLUMN.fullmatch(name)) and (match["stem"] or match["label"].isalpha()):
+            numbered = match["label"].isdigit()
+            position = int(match["label"]) if numbered else ord(match["label"]) - ord("a") + 1
+            runs.setdefault((match["stem"], numbered), {})[position] = name
+    for (stem, _), run in runs.items():
+        names = [run[position] for position in takewhile(run.__contains__, count(0 if 0 in run else 1))]
+        # Columns `a` and `b` may be operands, and `answer_1` a model's attempt. Options are what the golds point to.
+        values = {str(value).strip() for name in names for value in columns[name]} | set(map(str, range(len(run) + 1)))
+        by_value = (
+            len(names) > 2 and names[0][-1] == "a" and sum(str(g).strip() in values for g in golds) >= 0.9 * len(golds)
+        )
+        by_letter = 2 * sum(bool(re.fullmatch(r"\(?[A-Za-z](?:[).:].*)?", str(g).strip())) for g in golds) > len(golds)
+        if len(names) > 1 and (stem not in ("", "answer", "ans") or by_letter or by_value):
+            return names
+    wrong = sorted(filter(WRONG_OPTION_COLUMN.fullmatch, columns))
+    return wrong if len(wrong) > 1 or "".join(wrong).endswith("s") else []
 
 
 def reading_of(source: str, golds: list[tuple[str, list[Option]]], are_numbers: bool) -> Reading:
@@ -100,8 +132,17 @@ def shows_letter(question: str, letter: str) -> bool:
     return letter.upper() in _inline(question) or (letter.upper() in capitals and len(capitals) > 1)
 
 
-def _asked(question: str, options: list[Option]) -> str:
-    return "\n".join([question, *(f"{option.label}. {option.text}" for option in options if option.text), _INSTRUCTION])
+def options_in(question: str) -> list[Option]:
+    """The options that a question lists itself. Two letters may only name its parts, so it takes three."""
+    shown = _inline(question) if "C" in question or "Ｃ" in question else {}
+    return [Option(letter, item.partition("\n")[0], letter) for letter, item in shown.items() if len(shown) > 2]
+
+
+def option_with_value(gold: str, options: list[Option]) -> Option | None:
+    """The one option that is the gold, however the two are spaced or set as math."""
+    wanted = as_words(normalized(gold)).replace(" ", "") if options else ""
+    alike = [option for option in options if as_words(normalized(option.text)).replace(" ", "") == wanted]
+    return Option(alike[0].label, gold, alike[0].key) if len(alike) == 1 else None
 
 
 def _with_own_labels(value: Any) -> list[Option]:
@@ -143,18 +184,19 @@ def _lettered(texts: list[str]) -> list[Option]:
 def _inline(written: str) -> dict[str, str]:
     """The options in "A) one B) two". All the labels must have the style of the first."""
     found: dict[str, str] = {}
-    for first in _FIRST_LABEL.finditer(written):
-        rest = written[first.end() :]
+    plain = folded(written)
+    for first in islice(_FIRST_LABEL.finditer(plain), 100):
+        start = first.end()
         options: list[str] = []
         for letter in ascii_uppercase[1:] if first[2] == "A" else ascii_uppercase[1:].lower():
             label = re.escape(f"{first[1]}{letter}{first[3]}")
             # One that starts a line goes first, since an option may end in "vitamin B."
-            after = re.search(rf"\n\s*{label}", rest) or re.search(rf"(?:\s*[,;|]\s*|\s){label}", rest)
-            if not after:
+            on_its_line, anywhere = re.compile(rf"\n\s*{label}"), re.compile(rf"(?:\s*[,;|]\s*|(?<![!-~])){label}")
+            if not (after := on_its_line.search(plain, start) or anywhere.search(plain, start)):
                 break
-            options, rest = [*options, rest[: after.start()]], rest[after.end() :]
+            options, start = [*options, written[start : after.start()]], after.end()
         if options and len(options) + 1 >= len(found):
-            found = dict(zip(ascii_uppercase, map(str.strip, [*options, rest]), strict=False))
+            found = dict(zip(ascii_uppercase, map(str.strip, [*options, written[start:]]), strict=False))
     return found
 
 
@@ -176,7 +218,11 @@ def _as_shown(question: str, options: list[Option]) -> list[Option]:
 def _by_label(gold: str, options: list[Option]) -> Option | None:
     label = _LABEL.fullmatch(gold.strip())
     key = (label[1] if label else gold.strip()).upper()
-    return next((option for option in options if option.key == key and option.text), None)
+    labelled = {option.key: option for option in options if option.text}
+    keys = list(re.sub("[, ]", "", gold))
+    if len(keys) > 1 and keys == sorted(labelled.keys() & keys) and gold.isupper() and not _by_text(gold, options):
+        return Option("".join(labelled[key].label for key in keys), gold, gold, is_several=True)
+    return labelled.get(key)
 
 
 def _by_text(gold: str, options: list[Option]) -> Option | None:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from train.data.cells import Number
-from train.data.names import KNOWN, USUAL, plain
+from train.data.cells import Number, Unusable, plain
+from train.data.layouts import FAMILIAR, USUAL
 from train.store.files import Row
 
 # Not through Arrow, which needs one type for a column and rounds long numbers.
@@ -15,7 +15,7 @@ _SPACE = re.compile(r"[\s\ufeff]*")  # files joined by `cat` keep their byte-ord
 _USUAL_KEYS = ("data", "rows", "examples")
 
 
-def json_rows(text: str, split: str) -> list[tuple[str, Row]]:
+def json_rows(text: str, split: str) -> list[tuple[str, Row | Unusable]]:
     """Objects one after another, in an array, or under a key. Of several keys, `split` is taken."""
     values = list(_values(text, 0))
     if len(values) == 1:
@@ -36,26 +36,28 @@ def json_rows(text: str, split: str) -> list[tuple[str, Row]]:
         rows.append((f"line {line}", row))
     if len({place for place, _ in rows}) < len(rows):
         rows = [(f"{place}, row {number}", row) for number, (place, row) in enumerate(rows, start=1)]
-    for place, row in rows:
-        if not isinstance(row, dict):
-            raise ValueError(f"{place} is not a JSON object")
-    return rows
+    no_object = Unusable("malformed", "it is not a JSON object")
+    return [(place, row if isinstance(row, dict | Unusable) else no_object) for place, row in rows]
 
 
 def _values(text: str, position: int, closing: str | None = None) -> Iterator[tuple[int, Any]]:
     """Each value with its offset: to the end of the text, or inside a container that is known to be well formed."""
+    whole = torn = 0
     while (start := _after_space(text, position)) < len(text) and text[start] != closing:
         if closing and text[start] in ",:":
             position = start + 1
             continue
         try:
             value, position = _DECODER.raw_decode(text, start)
+            whole += 1
         except json.JSONDecodeError as error:
-            first = text.count("\n", 0, start) + 1
-            # A torn line of JSON Lines is noticed only on the next.
-            torn = error.lineno == first + 1 and error.colno == 1
-            cause = f"line {first}: it is cut short" if torn else f"line {error.lineno}: {error.msg}"
-            raise ValueError(f"{cause}; expected one JSON object per line, or one array of them") from error
+            fault = f"{error.msg}; expected one JSON object per line, or one array of them"
+            position, torn = text.find("\n{", start) + 1 or len(text), torn + 1
+            # In JSON Lines, a torn line costs only itself.
+            if text[start] == "[" or text.count("\n", start, position) > 2 or torn > whole + 100:
+                line = text.count("\n", 0, start) + 1 if whole or torn > 1 else error.lineno
+                raise ValueError(f"line {line}: {fault}") from error
+            value = Unusable("malformed", fault)
         yield start, value
 
 
@@ -67,7 +69,7 @@ def _after_space(text: str, position: int) -> int:
 def _key_of_rows(whole: Row, split: str) -> str | None:
     keys = [key for key, value in whole.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
     with_questions = [key for key in keys if set(map(plain, whole[key][0])) & set(USUAL["question"])]
-    if len(KNOWN & set(map(plain, whole))) > (1 if with_questions else 0):
+    if len(FAMILIAR & set(map(plain, whole))) > (1 if with_questions else 0):
         return None  # a file of one row
     keys = with_questions or keys
     chosen = keys if len(keys) == 1 else [key for key in (split, *_USUAL_KEYS) if key in keys]
@@ -88,4 +90,4 @@ def _transposed(whole: Row) -> list[Row]:
 
 
 def _is_keyed_by_id(whole: Row) -> bool:
-    return all(isinstance(row, dict) for row in whole.values()) and not KNOWN & set(map(plain, whole))
+    return all(isinstance(row, dict) for row in whole.values()) and not FAMILIAR & set(map(plain, whole))

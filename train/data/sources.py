@@ -11,11 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from train.data.cells import Unusable
 from train.data.json_rows import json_rows
 from train.data.tables import table_rows
 from train.data.word_problems import short_problems, sums, word_problems
 from train.errors import RunError, first_line
 from train.store.files import Row
+
+Placed = list[tuple[str, Row | Unusable]]  # rows, each with its place, such as "line 3"
 
 # name -> what it means as `data.train` and as `data.test`. Where they are equal, test problems are held out.
 BENCHMARKS = {
@@ -35,9 +38,8 @@ _COMPRESSED: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".bz2": bz2.
 class Source:
     name: str  # in messages
     label: str  # in results
-    rows: list[tuple[str, Row]]  # each with its place, such as "line 3"
+    rows: Placed
     preset: bool = False
-    on_hub: bool = False  # so the user cannot mend a bad row
     separator: str | None = None  # of a table, whose numbers a spreadsheet may have written
 
 
@@ -46,7 +48,7 @@ def read_source(key: str, name: str, split: str) -> Source:
     if name in BUILT_IN:
         return Source(name, name, _numbered(BUILT_IN[name]()), preset=True)
     if name in BENCHMARKS:
-        return Source(name, name, _hub_rows(key, BENCHMARKS[name][split == "test"], split), preset=True, on_hub=True)
+        return Source(name, name, _hub_rows(key, BENCHMARKS[name][split == "test"], split), preset=True)
     path = Path(name).expanduser()
     if path.is_file():
         rows, separator = _file_rows(path, split)
@@ -61,10 +63,10 @@ def read_source(key: str, name: str, split: str) -> Source:
     if _uncompressed(path).suffix.lower() in FILE_TYPES or name.count("/") != 1 or name.startswith(("/", ".", "~")):
         known = ", ".join([*BENCHMARKS, *BUILT_IN])
         raise RunError(f"{key}={name}: there is no such file, and it is neither a Hub id nor one of {known}")
-    return Source(name, name.partition("/")[2], _hub_rows(key, name, split), on_hub=True)
+    return Source(name, name.partition("/")[2], _hub_rows(key, name, split))
 
 
-def _hub_rows(key: str, name: str, split: str) -> list[tuple[str, Row]]:
+def _hub_rows(key: str, name: str, split: str) -> Placed:
     """`name` is ID, ID:SPLIT or ID:CONFIG:SPLIT."""
     from datasets import load_dataset
 
@@ -79,7 +81,7 @@ def _is_saved(folder: Path) -> bool:
     return (folder / "state.json").is_file() or (folder / "dataset_dict.json").is_file()
 
 
-def _saved_rows(key: str, folder: Path, split: str, insist: bool) -> list[tuple[str, Row]]:
+def _saved_rows(key: str, folder: Path, split: str, insist: bool) -> Placed:
     """A folder written by `save_to_disk`. Unless we `insist` on the split, its only split will do."""
     if not _is_saved(folder):
         raise RunError(
@@ -115,7 +117,7 @@ def _matching_files(key: str, pattern: str, split: str) -> Source:
     return Source(pattern, label or folder, rows, separator=";" if ";" in separators else max(separators, key=bool))
 
 
-def _file_rows(path: Path, split: str) -> tuple[list[tuple[str, Row]], str | None]:
+def _file_rows(path: Path, split: str) -> tuple[Placed, str | None]:
     """The rows, and the separator if the file is a table."""
     suffix = _uncompressed(path).suffix.lower()
     if suffix not in FILE_TYPES:

@@ -6,11 +6,13 @@ import re
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from train.data.names import KNOWN, plain
+from train.data.cells import Unusable, plain
+from train.data.layouts import FAMILIAR
 from train.store.files import Row
 
 _SEPARATORS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 30
+_LONGEST_HEADER = 20_000  # characters
 _TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|average|mean|count)\b[ :]*", re.IGNORECASE)
 _FORMULA_ERROR = re.compile(r"#(?:N/A|NV|[A-Z][A-Z/0_]+[!?])|Err:\d{3}")
 _MISSING = re.compile(r"NaN|nan|NAN|NaT|<NA>|N/A|n/a|NULL|null|\\N")
@@ -31,7 +33,7 @@ _TOPICS: dict[str | re.Pattern[str], str] = {
 log = logging.getLogger(__name__)
 
 
-def table_rows(name: str, lines: list[str]) -> tuple[list[tuple[str, Row]], str]:
+def table_rows(name: str, lines: list[str]) -> tuple[list[tuple[str, Row | Unusable]], str]:
     """The rows as text, so that `025` survives, each with the line where it starts; and the separator."""
     csv.field_size_limit(2**31 - 1)  # a long trace is one cell
     start, separator = _find_header(lines)
@@ -41,13 +43,14 @@ def table_rows(name: str, lines: list[str]) -> tuple[list[tuple[str, Row]], str]
     _, header = next(records, (0, []))
     if repeated := {column for column in header if column.strip() and header.count(column) > 1}:
         raise ValueError(f"line {start + 1}: two columns are named {repeated.pop()!r}")
-    rows = []
+    rows: list[tuple[str, Row | Unusable]] = []
     for line, cells in records:
         if any(cell.strip() for cell in cells[len(header) :]):
             mend = f"put double quotes around a cell that holds {separator!r}"
-            raise ValueError(f"line {line} has {len(cells)} cells and the header has {len(header)}; {mend}")
-        if list(map(plain, cells)) == list(map(plain, header)) or _is_total(cells):
-            log.warning("%s: skipped line %d, which is a total or repeats the header", name, line)
+            fault = f"it has {len(cells)} cells and the header has {len(header)}; {mend}"
+            rows.append((f"line {line}", Unusable("malformed", fault)))
+        elif _is_header(cells, header) or _is_total(cells):
+            rows.append((f"line {line}", Unusable("a total or a repeated header", is_fault=False)))
         elif cells:
             row = {column: cell for column, cell in zip_longest(header, cells, fillvalue="") if column.strip()}
             rows.append((f"line {line}", row))
@@ -65,11 +68,18 @@ def check_not_an_error(cell: str, field: str) -> None:
         raise ValueError(f"the {field} is {cell}, which stands for a failed formula or a missing value")
 
 
-def is_meant(gold: str, question: str) -> bool:
-    """Whether the question shows that a gold which looks like a spreadsheet's damage is its real answer."""
-    if re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", question):
-        return True
-    return any(re.fullmatch(shape, gold) and re.search(topic, question, re.I) for shape, topic in _TOPICS.items())
+def check_gold(gold: str, question: str, separator: str | None, may_be_negative: bool) -> None:
+    """Refuse a gold that looks like a spreadsheet's damage, unless the question shows that it is the real answer."""
+    try:
+        check_not_an_error(gold, "answer")
+        if separator:
+            check_not_converted(gold, question, "answer")
+        if may_be_negative and re.fullmatch(r"\(\d+(?:\.\d+)?\)|\d[\d,.]*-", gold):
+            raise ValueError(f"the answer {gold} may be negative; write a minus sign first, or the number alone")
+    except ValueError:
+        topics = [topic for shape, topic in _TOPICS.items() if re.fullmatch(shape, gold)]
+        if not any(re.search(topic, question, re.I) for topic in [rf"(?<!\w){re.escape(gold)}(?!\w)", *topics]):
+            raise
 
 
 def check_not_converted(cell: str, question: str, field: str) -> None:
@@ -90,12 +100,6 @@ def may_hide_negatives(golds: list[str]) -> bool:
     return bool(numbers) and all(number[0].isdigit() for number in numbers)
 
 
-def check_not_negative(gold: str) -> None:
-    """Refuse an accountant's negative number."""
-    if re.fullmatch(r"\(\d+(?:\.\d+)?\)|\d[\d,.]*-", gold):
-        raise ValueError(f"the answer {gold} may be negative; write a minus sign first, or the number alone")
-
-
 def check_number_format(gold: str, separator: str) -> None:
     """Refuse a number whose value depends on the spreadsheet's settings."""
     if separator == ";" and re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", gold):
@@ -106,20 +110,22 @@ def check_number_format(gold: str, separator: str) -> None:
 
 def _find_header(lines: list[str]) -> tuple[int, str]:
     """The first line with two usual column names; without one, the first that is as wide as the next."""
-    top = [(index, line) for index, line in enumerate(lines[:_MAX_LINES_ABOVE_HEADER]) if line.strip()]
+    top = [
+        (index, line[:_LONGEST_HEADER]) for index, line in enumerate(lines[:_MAX_LINES_ABOVE_HEADER]) if line.strip()
+    ]
     separators = _SEPARATORS
     if top and (declared := _declared_separator(top[0][1])):
         separators, top = declared, top[1:]
     candidates = []
     for index, line in top:
-        separator = max(separators, key=lambda mark: (len(KNOWN & _names(line, mark)), len(_names(line, mark))))
+        separator = max(separators, key=lambda mark: (len(FAMILIAR & _names(line, mark)), len(_names(line, mark))))
         candidates.append((index, separator, _names(line, separator)))
     for index, separator, names in candidates:
-        if len(KNOWN & names) > 1:
+        if len(FAMILIAR & names) > 1:
             return index, separator
     for index, separator, names in candidates:
         following = next(filter(any, csv.reader(lines[index + 1 :], delimiter=separator)), [])
-        if len(names) > 1 and (KNOWN & names or len(names) + 1 >= sum(map(bool, following)) > 1):
+        if len(names) > 1 and (FAMILIAR & names or len(names) + 1 >= sum(map(bool, following)) > 1):
             return index, separator
     return candidates[0][:2] if candidates else (len(lines), ",")
 
@@ -155,6 +161,12 @@ def _are_whole_rows(lines: list[str], separator: str, width: int) -> bool:
     """Whether each line would fill the table if quotes meant nothing. A mark with a space after it is prose."""
     between_cells = re.compile("\t" if separator == "\t" else rf"{re.escape(separator)}(?! )")
     return width > 1 and all(len(between_cells.findall(line)) == width - 1 for line in lines if line.strip())
+
+
+def _is_header(cells: list[str], header: list[str]) -> bool:
+    return len(cells) == len(header) and all(
+        plain(cell[:200]) == plain(name) for cell, name in zip(cells, header, strict=True)
+    )
 
 
 def _is_total(cells: list[str]) -> bool:

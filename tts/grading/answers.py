@@ -67,7 +67,8 @@ _YES_OR_NO = re.compile(r"[\s*]*+((?i:yes|no|true|false))(?=[.,!*;:]|[ \t]*$| [-
 _WORDS = re.compile(r"[\s*\"]*+([^\W\d_]++(?:[ -][^\W\d_]++){0,2})[.!*\"]*\s*")
 
 _UNDELIMITED_MATH = re.compile(
-    r"[-\d(\[\\](?=.*(?:\\[a-z]|[\^√π]|\d, ?-?[\d.]+[)\]]))(?:\\[a-z]+|[^A-Za-z]|[A-Za-z](?![A-Za-z]))*"
+    r"[-\d(\[\\](?=.*(?:\\[a-z]|[\^√π]|\d, ?-?[\d.]+[)\]]))"
+    r"(?:\\text\{[^{}]*\}|\\[a-z]+|[^A-Za-z]|[A-Za-z](?![A-Za-z]))*"
 )
 # A term is a number with all that clings to it, so that no part of 4√5, 2^10 or 6:30 passes for the whole.
 _GROUP = r"(?:\{(?:[^{}]|\{[^{}]{0,40}\}){1,80}\}|\([^()]{1,40}\))"
