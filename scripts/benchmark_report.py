@@ -62,7 +62,7 @@ def main() -> None:
         for name, write in (
             ("results.csv", write_results_csv),
             ("report.html", write_report),
-            ("report.html", write_report),  # again, with its plots already drawn
+            ("report.html", write_report),  # again, with nothing new
         ):
             wall, processor = time.perf_counter(), time.process_time()
             write(out)

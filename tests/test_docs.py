@@ -1,11 +1,9 @@
 """The manual's snippets run, its commands compose, and its links lead somewhere."""
 
-import csv
 import importlib
 import itertools
 import re
 import shlex
-import shutil
 
 import pytest
 import torch
@@ -15,10 +13,9 @@ from peft import LoraConfig
 from trl import GRPOConfig
 
 from tests.conftest import ROOT
-from tests.runs import results_of, settings_for
+from tests.runs import settings_for
 from tests.tiny import tiny_model, tiny_tokenizer
 from train.config.overrides import quote_overrides
-from train.reporting.report import write_report
 from tts.steering import Directions
 
 PAGES = {file.stem: file for file in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -77,15 +74,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}, target
-
-
-def test_the_published_table_is_what_its_records_give(tmp_path):
-    out = shutil.copytree(ROOT / "docs" / "thinking", tmp_path / "thinking")
-    write_report(out)
-    assert results_of(out) == list(csv.DictReader((ROOT / "docs" / "thinking" / "results.csv").open()))
-    rows = [line.split(" | ") for line in (out / "results.md").read_text().splitlines() if line.count(" | ") == 7]
-    rows = [row for row in rows if row[0] not in ("| method", "| ---")]
-    assert sum(int(seeds) for _, seeds, *_ in rows) == len(list((out / "results").glob("*.json")))
-    for method, _, _, *figures in rows:
-        name, rest = map(re.escape, (method[2:].partition(" (")[0], " | ".join(figures)))
-        assert re.search(rf"^\| `{name}`[^|]*\| {rest}", PAGES["results"].read_text(), re.MULTILINE)

@@ -7,17 +7,20 @@ from dataclasses import asdict, replace
 
 import pytest
 
+from tests.records import record
 from tests.scored import scored_trace
 from train.reporting import problems
 from train.reporting.comparison import compare
 from train.reporting.findings import Finding
-from train.reporting.records import Record, load_records, save_record
+from train.reporting.records import load_records, save_record
 from train.reporting.report import write_report
-from train.store.files import read_jsonl, write_json, write_jsonl
+from train.store.files import digest, read_jsonl, write_json, write_jsonl
 from train.store.stage import Stage
 from train.studies.scores import analyze
 from tts import prune, prune_chain
 from tts.pruning.removal import remove_steps
+
+pytestmark = pytest.mark.slow
 
 MARKUP = "</script><script>window.hit=1</script><img src=x onerror='window.hit=1'><!--"
 CONDITIONS = {"evaluate.max_tokens": 100, "evaluate.samples": 2}
@@ -28,7 +31,7 @@ BASE, TUNED = ["rr", "rw", "ww", "rr"], ["rr", "rr", "ww", "rc"]
 def scored(seed):
     rng = random.Random(seed)
     short = {"Okay.": 0.0, " Step 1: she has 11 books.": 0.001, " Step 2: 11 + 2 = 13.": 0.9, " Hmm, again 13.": 0.8}
-    long = {f"Note {index} is {'long ' * 20}😀.\n\n": rng.random() ** 3 for index in range(120)}
+    long = {f"Note {index} is {'long ' * 3}😀.\n\n": rng.random() ** 3 for index in range(700)}
     traces = [
         scored_trace(short, "Ava buys books", "\n</think>So 13 in all.", "13"),
         scored_trace(long, "A long one", "</think>So 19."),
@@ -65,12 +68,10 @@ def write_evaluation(out, method, seed, benchmark):
         for sample, letter in enumerate(letters)
     ]
     write_jsonl(out / name / "rows.jsonl", rows)
-    correct, tokens = [letters.count("r") / 2 for letters in verdicts], [20, 21, 22, 23]
-    record = Record(
-        "base", 0, seed, benchmark, "m", CONDITIONS, benchmark, {}, None, None, correct, tokens, 0, 0, name, None
-    )
-    tuned = {"method": method, "rate": 0.5, "training": {"data": "d"}, "dataset": f"dataset-{method}-{seed}"}
-    save_record(out, record if method == "base" else replace(record, achieved_rate=0.39, **tuned))
+    fields = {"seed": seed, "benchmark": benchmark, "conditions": CONDITIONS, "grades": name, "result": {"gold": "7"}}
+    tuned = {} if method == "base" else {"achieved_rate": 0.39, "dataset": f"dataset-{method}-{seed}"}
+    ids = [digest(row["question"]) for row in rows[::2]]
+    save_record(out, record(method, verdicts, [20, 21, 22, 23], ids=ids, **fields, **tuned))
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +94,10 @@ def folder(tmp_path_factory):
         for method in ("base", *METHODS):
             for benchmark in ("one", "two"):
                 write_evaluation(out, method, seed, benchmark)
+    for rate in range(1, 7):  # with these, a dozen arms besides base
+        ids = [digest(f"one problem {index} {MARKUP}") for index in range(4)]
+        more = {"rate": rate / 10, "benchmark": "one", "conditions": CONDITIONS, "result": {"gold": "7"}}
+        save_record(out, record("entropy", ["rr", "rw", "ww", "rr" if rate < 4 else "ww"], 20 - rate, ids=ids, **more))
     write_report(out, ["random"])
     return out
 
@@ -169,15 +174,30 @@ def test_the_preview_strikes_what_pruning_removes(page):
             page.fill("#rate", str(percent))
             assert letters_left(page) == "".join(function(trace, percent / 100).split())
     open_trace(page, "preview of tts: run 0", 0)
-    page.fill("#rate", "50")
-    assert page.text_content("#saved") == "Removes 2 of 4 steps, and 7 of the response's 50 tokens."
+    page.fill("#rate", "25")
+    assert page.text_content("#saved").startswith("Removes 1 of 4 steps. That is about 1 of the response's 50 tokens.")
+    page.fill("#rate", "50")  # the stored row of tts 0.5 has this text, and so its exact count
+    assert page.text_content("#saved") == "Removes 2 of 4 steps. From 50 to 28 tokens, 44% removed."
+    page.select_option("#method", "preview of tts_chain: run 0")
+    page.fill("#rate", "25")
+    assert page.text_content("#saved").startswith("Removes 2 of 4 steps, more than the 1 that the rate asks for")
+
+
+def test_the_rate_shows_from_the_start_and_moving_it_opens_the_preview(page):
+    open_trace(page, "tts_chain 0.5, seed 1", 1)
+    assert page.is_visible("#rate") and page.text_content("#rate-value") == "0.50"
+    page.fill("#rate", "20")
+    assert (page.input_value("#method"), page.text_content("#question")) == (
+        "preview of tts_chain: run 1",
+        "A long one",
+    )
 
 
 def test_the_panel_quotes_a_pinned_step_and_follows_the_controls(page):
     open_trace(page, "preview of tts_chain: run 0", 0)
     page.locator("#before .step").nth(3).click()
     page.locator("#before .step").nth(0).hover()
-    assert page.text_content("#details").startswith("“Hmm, again 13.”\nRemoved: it adds nothing")
+    assert page.text_content("#details").startswith("“Hmm, again 13.”\nRemoved: whatever its score, it ")
     page.fill("#rate", "0")
     assert "\nKept. TTS 0.8" in page.text_content("#details")
     page.fill("#rate", "50")
@@ -187,11 +207,13 @@ def test_the_panel_quotes_a_pinned_step_and_follows_the_controls(page):
     page.select_option("#method", "preview of tts_chain: run 0")
     page.locator("#before .step").nth(1).press("Enter")
     assert "Kept: “Step 2: 11 + 2 = 13.” needs it" in page.text_content("#details")
+    page.keyboard.press("Escape")
+    assert "step=" not in page.url and "Pinned" not in page.text_content("#details")
 
 
 def test_the_panel_stays_on_the_screen_in_a_long_trace(page):
     open_trace(page, "tts 0.5, seed 0", 1)
-    for index in (0, 60, 119):
+    for index in (0, 350, 699):
         page.locator("#before .step").nth(index).click()
         box = page.locator("#details").bounding_box()
         assert 0 < box["y"] <= 720.5 - box["height"]
@@ -219,23 +241,75 @@ def test_the_address_holds_the_view_also_after_back(page):
     page.wait_for_selector("#traces")
     assert view() == expected
     load(page, address.partition("#")[0] + "#view=traces&method=gone&trace=99&step=999&rate=x&sort=no")
+    assert page.text_content("#question") == "This report has no trace 99."
+    page.select_option("#trace", index=0)
     assert page.text_content("#question") == "Ava buys books"
+    load(page, address.partition("#")[0] + "#view=problems&problem=99")
+    assert page.text_content("#problem-question") == "This test set has no problem 99."
 
 
-def test_search_takes_words_in_any_order_and_keeps_the_selection(page):
+def test_search_takes_words_in_any_order_and_a_found_trace_stays_open(page):
     open_trace(page, "tts 0.5, seed 0", 1)
     for typed, count, question in (
         ("SO ", 3, "A long one"),
         ("books  ava ", 1, "Ava buys books"),
         ("absent", 0, "No trace matches."),
-        ("", 3, "A long one"),
+        ("", 3, "Ava buys books"),
     ):
         page.fill("#search", typed)
         assert (page.text_content("#count"), page.text_content("#question")) == (f"{count} of 3 rows", question)
     page.select_option("#sort", "longest")
-    assert page.text_content("#trace option >> nth=0") == page.text_content("#question") == "A long one"
+    assert page.text_content("#trace option >> nth=0") == "A long one"
     page.select_option("#method", "random 0.5, seed 1")
-    assert page.text_content("#question") == "A long one"
+    load(page, page.url)
+    assert page.text_content("#question") == "Ava buys books"
+
+
+def test_a_problem_that_was_found_by_words_number_or_filter_stays_open(page):
+    page.click("nav >> text=Problems")
+    for find, clear, number in (
+        (lambda: page.fill("#find", "p2s0"), lambda: page.fill("#find", ""), 2),
+        (lambda: page.fill("#find", "2"), lambda: page.fill("#find", ""), 1),
+        (lambda: page.select_option("#show", "regressions"), lambda: page.select_option("#show", "all"), 3),
+    ):
+        find()
+        clear()
+        assert page.text_content("#problem-question").startswith(f"one problem {number} ")
+        assert f"problem={number + 1}" in page.url
+
+
+def test_beating_a_capped_response_is_no_gain(page):
+    load(page, page.url.partition("#")[0] + "#view=problems&arm=base,+seed+0&beside=tts+0.5,+seed+0")
+    assert page.text_content("#show option >> nth=2") == "gains (0)"
+    right, capped = [{"verdict": "correct", "finished": True}], [{"verdict": "no_answer", "finished": False}]
+    assert (problems.change_of(right, capped), problems.change_of(capped, right)) == ("unsettled", "regression")
+
+
+def test_results_lead_with_the_verdict_one_plot_and_one_table_that_sorts(page):
+    assert page.text_content("#verdict h2").startswith("entropy 0.3 is the best choice, but it is not confirmed")
+    assert (page.locator("img:visible").count(), page.locator("table:visible").count()) == (1, 1)
+    assert page.evaluate("document.documentElement.scrollHeight") < 2000
+    table = page.locator("table").first
+    assert table.locator("tr:has-text('★') td > button").all_text_contents()[:2] == ["entropy 0.3", "entropy 0.6"]
+    assert "chosen" in table.locator("tr:has(button:text-is('entropy 0.3'))").inner_text()
+    for descending in (False, True):
+        table.locator("th button:text-is('tokens')").click()
+        column = table.locator("th").all_text_contents().index("tokens") + 1
+        tokens = [int(text.split()[0]) for text in table.locator(f"td:nth-child({column})").all_text_contents()]
+        assert tokens == sorted(tokens, reverse=descending) and len(set(tokens)) == 7
+    table.get_by_role("button", name="entropy 0.1").click()
+    assert (
+        "Not chosen: entropy 0.3 is shorter" in (shown := page.inner_text(":popover-open")) and "sft.epochs=1" in shown
+    )
+
+
+def test_on_a_phone_plots_stay_readable_and_names_stay_beside_their_numbers(page):
+    page.set_viewport_size({"width": 400, "height": 800})
+    pixels_per_point = page.locator("img").first.bounding_box()["width"] / (5.4 * 72)
+    assert 10 * pixels_per_point > 9
+    page.locator("table").first.evaluate("table => table.parentElement.scrollTo(999, 0)")
+    name, last = (page.locator("tbody tr").first.locator("td").nth(i).bounding_box() for i in (0, -1))
+    assert name["x"] >= 0 and name["x"] + name["width"] < last["x"] < 400
 
 
 def test_problems_stand_side_by_side_and_are_filtered(page):
@@ -265,7 +339,18 @@ def test_a_page_that_is_short_of_room_keeps_every_verdict_and_the_text_of_what_c
     with_text = [[index for index, rows in enumerate(arm["samples"]) if "response" in rows[0]] for arm in arms]
     assert (len(arms), {len(arm["samples"]) for arm in arms}, set().union(*with_text)) == (28, {4}, {1, 3})
     monkeypatch.setattr(problems, "MAX_READ", 1)
-    assert problems.problem_sets(folder, tables)["left_out"] == 27
+    assert problems.problem_sets(folder, tables)["left_out"] == 33
+
+
+def test_a_page_past_its_limits_says_what_it_leaves_out(page, folder, tmp_path, monkeypatch):
+    for limit, value in (("problems.MAX_TEXT", 1000), ("problems.MAX_READ", 200_000), ("traces.MAX_ROWS", 1)):
+        monkeypatch.setattr(f"train.reporting.{limit}", value)
+    write_report(out := shutil.copytree(folder, tmp_path / "out"))
+    load(page, (out / "report.html").as_uri() + "#view=problems")
+    for words in ("without their text", "The page has no room for this response", "more evaluations are not here"):
+        assert words in page.inner_text("#problems")
+    page.click("nav >> text=Traces")
+    assert page.text_content("#count") == "1 of the first 1 of 3 rows"
 
 
 def test_tables_and_plots_can_be_saved(page, folder):
@@ -274,10 +359,11 @@ def test_tables_and_plots_can_be_saved(page, folder):
             page.click(f"a:text-is('{kind}') >> nth=0")
         return download.value.path()
 
-    assert page.locator("table").first.bounding_box()["y"] < 200
+    names = page.locator("a[download]").evaluate_all("links => links.map((link) => link.download)")
+    assert len(set(names)) == len(names) > 10
     assert "[95%]" in page.locator("table").first.text_content()
     assert saved("LaTeX").read_text() in (folder / "results.tex").read_text()
-    assert [row["accuracy"] for row in csv.DictReader(saved("CSV").read_text().splitlines())] == ["0.625"] * 7
+    assert [row["accuracy"] for row in csv.DictReader(saved("CSV").read_text().splitlines())][:4] == ["0.625"] * 4
     assert saved("PDF").read_bytes() == (folder / "plots" / "frontier-1.pdf").read_bytes()
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -14,6 +15,7 @@ from train.reporting.records import Record, read_all
 from train.store.files import Row, digest, write_json
 
 DECISION = "decision.json"
+_TOTALS = attrgetter("correct"), attrgetter("tokens")  # if these are as they were, so is the decision
 _WEAK_GROUPS = 3  # named in the verdict
 
 
@@ -41,7 +43,8 @@ class Decision:
     candidates: list[Candidate]
     after_the_fact: bool  # chosen from whatever a folder held, and not by a race that was planned
     chosen_on: list[str]  # benchmarks
-    tested_on: list[str] = field(default_factory=list)  # equal to `chosen_on` if no problems were held out
+    tested_on: list[str] = field(default_factory=list)
+    held_out: bool = False  # whether none of the test problems was used for choosing
     confirmed: bool = False
     test: Change | None = None  # the chosen arm against base
     over_no_think: Change | None = None  # and against thinking off; where none was chosen, the nearest arm's
@@ -117,9 +120,9 @@ class Decision:
         return said
 
     def _holding_out(self) -> str:
-        if self.tested_on == self.chosen_on:
+        if self.test and not self.held_out:
             return "none were held out" + ", so the interval is widened for the choice" * (len(self.candidates) > 1)
-        return f"{', '.join(self.tested_on)} was held out" if self.tested_on else "these flatter it"
+        return f"{', '.join(self.tested_on)} was held out" if self.tested_on else "being the best on them flatters it"
 
 
 def decide(
@@ -152,9 +155,9 @@ def confirm(decision: Decision, records: Sequence[Record], tested: Sequence[Reco
     [name] = _by_arm([record for record in records if record.key == decision.arm.keys[0]], records)
     if name not in arms or "base" not in arms:
         return decision
-    same_problems = _benchmarks(tested) == decision.chosen_on
     ours, base = Outcomes.pooled(arms[name]), Outcomes.pooled(arms["base"])
-    if not (test := ours.change_from(base, "base", len(decision.candidates) if same_problems else 1)):
+    held_out = all(ours.places.keys().isdisjoint(r.results) for r in records if r.key in decision.arm.keys)
+    if not (test := ours.change_from(base, "base", 1 if held_out else len(decision.candidates))):
         return decision
     others = [
         r for r in records if r.method not in ("base", "no_think") and not ours.places.keys().isdisjoint(r.results)
@@ -163,11 +166,12 @@ def confirm(decision: Decision, records: Sequence[Record], tested: Sequence[Reco
     return replace(
         decision,
         tested_on=_benchmarks(arms[name]),
+        held_out=held_out,
         confirmed=test.within(decision.tolerance) and test.saved.value > 0,
         test=test,
         over_no_think=_over_no_think(arms, name),
         weak_groups=_weak_groups(arms[name], ours, base, test),
-        earlier_choices=0 if same_problems else len(_by_arm(others, records).keys() - {name}),
+        earlier_choices=len(_by_arm(others, records).keys() - {name}) if held_out else 0,
         basis=decision.basis | _basis([record for record in records if record.key in keys]),
     )
 
@@ -250,4 +254,4 @@ def _benchmarks(records: Sequence[Record]) -> list[str]:
 
 
 def _basis(records: Sequence[Record]) -> dict[str, str]:
-    return {record.key: digest(record.metrics()) for record in records}
+    return {r.key: digest([len(r.samples), *(sum(map(figure, r.samples)) for figure in _TOTALS)]) for r in records}

@@ -16,7 +16,7 @@ from train.reporting.grid import Grid
 from train.reporting.labels import shared_differences
 from train.reporting.latex import as_latex
 from train.reporting.sections.section import Section
-from train.reporting.style import WIDTH, look_of
+from train.reporting.style import look_of
 from train.reporting.tables import Grids
 from train.store.files import Row
 
@@ -42,7 +42,7 @@ class Plot:
     file: Path  # the PNG; its PDF lies beside it
     title: str
     note: str
-    inches: float = WIDTH
+    inches: float  # wide
 
 
 def render_page(

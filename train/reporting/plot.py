@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from train.reporting.comparison import Arm, Panel
 from train.reporting.grid import printable
 from train.reporting.labels import grouped
-from train.reporting.style import WIDTH, add_legend, look_of, style_axes
+from train.reporting.style import add_legend, look_of, style_axes
 
+_WIDTH = 5.4  # inches: narrow enough to be read in a paper or on a phone
 _LINE = 0.19  # inches for a line of labels
 
 
@@ -88,7 +89,9 @@ def _draw_series(axes: Any, panel: Panel, arms: list[Arm]) -> Any:
         change = panel.changes.get(arm)
         down, up = (change.least, change.most) if change else (0, arm.outcomes.unsettled.mean())
         centre = 100 * (accuracy.value - (change.accuracy.value if change else 0))
-        axes.plot([tokens] * 2, [100 * accuracy.low, 100 * accuracy.high], color=colour, alpha=0.35, linewidth=1)
+        axes.plot(
+            [tokens] * 2, 100 * np.clip([accuracy.low, accuracy.high], 0, 1), color=colour, alpha=0.35, linewidth=1
+        )
         if down < up:
             band = {"color": colour, "alpha": 0.35, "linewidth": 5, "solid_capstyle": "butt"}
             axes.plot([tokens] * 2, [centre + 100 * down, centre + 100 * up], **band)
@@ -101,7 +104,7 @@ def _draw_series(axes: Any, panel: Panel, arms: list[Arm]) -> Any:
 
 
 def _figure(height: float) -> tuple[Any, Any]:
-    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
     style_axes(axes := figure.subplots())
     return figure, axes
 

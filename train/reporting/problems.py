@@ -11,7 +11,7 @@ from train.reporting.records import Record, read_responses
 from train.store.files import ROWS, Row
 from tts.grading.grade import Verdict
 
-MAX_READ = 500_000_000  # bytes of stored rows that one page reads
+MAX_READ = 200_000_000  # bytes of stored rows that one page reads
 MAX_TEXT = 30_000_000  # characters of responses that it holds
 _ROW_COST = 2000  # a row takes about as long to handle as this many bytes
 _SHOWN = ("response", "answer", "verdict", "tokens", "finished")
@@ -31,8 +31,10 @@ def change_of(ours: list[Row], theirs: list[Row] | None) -> str | None:
     if not theirs:
         return None
     after, before = (fmean([row["verdict"] == Verdict.CORRECT for row in rows]) for rows in (ours, theirs))
+    if after <= before:
+        return "regression" if after < before else "same"
     at_best = fmean([row["verdict"] == Verdict.CORRECT or not row["finished"] for row in theirs])
-    return "regression" if after < before else "same" if after == before else "gain" if after > at_best else "unsettled"
+    return "gain" if after > at_best else "unsettled"
 
 
 def side_by_side(out: Path, record: Record, base: Record | None) -> list[Row]:

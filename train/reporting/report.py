@@ -20,10 +20,9 @@ from train.reporting.records import Record, load_records
 from train.reporting.sections import sections_of
 from train.reporting.sections.section import Section
 from train.reporting.traces import trace_sources
-from train.store.files import Row, digest, locked, replacing, write_text
+from train.store.files import ROWS, Row, digest, locked, read_json, replacing, write_json, write_text
 
 MAX_ARMS = 16  # that a plot of lengths can tell apart
-_FORMATS = (".png", ".pdf")
 _OUTDATED = "Results have changed since this decision was made. Run its command again to bring it up to date."
 _PLOTS = {
     "frontier": (
@@ -86,23 +85,30 @@ def write_report(
             write_text(out / "results.csv", as_csv(rows))
             write_text(out / "comparison.csv", as_csv(differences))
             write_text(out / "results.md", "\n".join([markdown_text(" ".join(verdict)) + "\n", *blocks]).lstrip())
-            write_text(out / "results.tex", "\n".join(as_latex(grid) for grid in every if grid.rows))
+            write_text(out / "results.tex", as_latex(*every))
         tolerance, sections = decision.tolerance if decision else tolerance, sections_of(findings)
-        plots = [_plots(out, panel, number, tolerance) for number, panel in enumerate(panels, start=1)]
-        page = render_page(
-            verdict,
-            decision,
-            list(zip(grids, plots, strict=True)),
-            overviews,
-            [(section, _section_plot(out, section)) for section in sections],
-            {"problems": problem_sets(out, panels), "traces": trace_sources(out, panels, findings)},
-        )
-        write_text(out / "report.html", page)
-        files = [plot.file for group in plots for plot in group]
-        for file in (file for kind in _PLOTS for file in out.glob(f"plots/{kind}-[0-9]*.p[nd][gf]")):
-            if file.with_suffix(".png") not in files:
-                file.unlink()
+        # Plots and the page take most of the time, so they are made again only when something has changed.
+        stamp, shown = out / "plots" / ".state.json", [version("ttsprune"), str(decision), list(against), tolerance]
+        state = read_json(stamp) if stamp.exists() else {}
+        if state.get("digest") != _digest_of_files(out, shown):
+            for stale in (file for kind in _PLOTS for file in out.glob(f"plots/{kind}-[0-9]*.p[nd][gf]")):
+                stale.unlink()
+            plots = [_plots(out, panel, number, tolerance) for number, panel in enumerate(panels, start=1)]
+            analyses = [(s, s.figure and _save(s.figure, out, s.name, s.title, "")) for s in sections]
+            data = {"problems": problem_sets(out, panels), "traces": trace_sources(out, panels, findings)}
+            comparisons = list(zip(grids, plots, strict=True))
+            write_text(out / "report.html", render_page(verdict, decision, comparisons, overviews, analyses, data))
+            state = {"digest": _digest_of_files(out, shown), "plots": [plot.file.name for plot in chain(*plots)]}
+            write_json(stamp, state)
+        files = [out / "plots" / name for name in state["plots"]]
         return Report(grids, rows, files, sections, differences, decision, list(map(printable, verdict)))
+
+
+def _digest_of_files(out: Path, arguments: list[Any]) -> str:
+    """A digest that changes with any file that the page and the plots are made from, or consist of."""
+    patterns = ("results/[!.]*", "findings/[!.]*", f"[!.]*/{ROWS}", "plots/[!.]*", "report.html")
+    files = sorted(file for pattern in patterns for file in out.glob(pattern))
+    return digest([arguments, [(str(file.relative_to(out)), file.stat().st_mtime_ns) for file in files]])
 
 
 def _decision(out: Path, records: list[Record], tolerance: float) -> Decision | None:
@@ -130,42 +136,27 @@ def _warn_of_absent(against: Sequence[str], panels: list[Panel]) -> None:
 
 
 def _plots(out: Path, panel: Panel, number: int, tolerance: float) -> list[Plot]:
-    """A panel's plots, drawn again only if it has changed. A lone arm gets none, unless it leads the report."""
-    arms = sorted(panel.by_interest()[:MAX_ARMS], key=panel.arms.index)
-    files = {kind: out / "plots" / f"{kind}-{number}.png" for kind in _PLOTS if number == 1 or len(arms) > 1}
-    if all(arm.mean("thinking_tokens") is None for arm in arms):
-        files.pop("thinking", None)
-    figures = [(arm.label, arm.style, arm in arms, [r.metrics() for r in arm.records]) for arm in panel.arms]
-    state = digest([version("ttsprune"), panel.title, tolerance, figures, list(map(str, panel.changes.values()))])
-    stamp, wanted = out / "plots" / f".drawn-{number}", [f.with_suffix(end) for f in files.values() for end in _FORMATS]
-    if files and not (all(map(Path.exists, [stamp, *wanted])) and stamp.read_text() == state):
-        from train.reporting.plot import figure_of  # it imports matplotlib, which takes a second
+    """Draw a panel's plots. A lone arm gets none, unless it leads the report."""
+    from train.reporting.plot import figure_of  # it imports matplotlib, which takes a second
 
-        stamp.unlink(missing_ok=True)
-        for kind, file in files.items():
-            _save(figure_of(kind, panel, arms, tolerance), file)
-        write_text(stamp, state)
-    fewer = f" Shown: {len(arms)} of {len(panel.arms)} arms, those in report.against and on the frontier first."
-    return [
-        Plot(file, _PLOTS[kind][0], _PLOTS[kind][1] + fewer * (kind != "frontier" and arms != panel.arms))
-        for kind, file in files.items()
-    ]
+    arms, plots = sorted(panel.by_interest()[:MAX_ARMS], key=panel.arms.index), []
+    for kind, (title, note) in _PLOTS.items() if number == 1 or len(arms) > 1 else ():
+        if kind != "frontier" and len(arms) < len(panel.arms):
+            note += f" Shown: {len(arms)} of {len(panel.arms)} arms, those in report.against and on the frontier first."
+        if kind != "thinking" or any(arm.mean("thinking_tokens") is not None for arm in arms):
+            plots.append(_save(figure_of(kind, panel, arms, tolerance), out, f"{kind}-{number}", title, note))
+    return plots
 
 
-def _section_plot(out: Path, section: Section) -> Plot | None:
-    if not section.figure:
-        return None
-    _save(section.figure, file := out / "plots" / f"{section.name}.png")
-    return Plot(file, section.title, "", section.figure.get_figwidth())
-
-
-def _save(figure: Any, path: Path) -> None:
+def _save(figure: Any, out: Path, name: str, title: str, note: str) -> Plot:
     """Write a figure as PNG and PDF."""
     from matplotlib import rc_context
 
+    path = out / "plots" / f"{name}.png"
     with replacing(path) as temporary:
         figure.savefig(temporary, dpi=160)
     figure.set_layout_engine("none")  # laying it out is half the time of saving it
     # Publishers refuse the default Type 3 fonts. Without a date, equal results give an equal file.
     with replacing(path.with_suffix(".pdf")) as temporary, rc_context({"pdf.fonttype": 42}):
         figure.savefig(temporary, metadata={"CreationDate": None})
+    return Plot(path, title, note, figure.get_figwidth())

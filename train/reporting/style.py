@@ -6,7 +6,6 @@ from typing import Any
 COLOURS: tuple[str, ...] = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999933", "#882255")
 COLOURS += ("#332288", "#CC0033", "#8C510A", "#AA4499", "#777777")
 MARKERS = "os^DvPX<>"
-WIDTH = 5.4  # inches: narrow enough to be read in a paper or on a phone
 
 
 def look_of(style: int) -> tuple[str, str]:

@@ -101,11 +101,12 @@ def _main(panel: Panel) -> Grid:
     rows, numbers, several = [], [], any(len(arm.records) > 1 for arm in panel.arms)
     for arm in panel.arms:
         ours, change = arm.outcomes, panel.changes.get(arm)
-        row = {"method": arm.label, "n": str(len(ours.places)), "seeds": str(len(arm.records)) if several else MISSING}
-        row |= {"removed": _percent(arm.mean("achieved_rate"))}
+        row = {"method": arm.label, "n": str(len(ours.places))}
         row |= {"accuracy % [95%]": f"{_mean(arm, 'correct')} {_interval(ours.accuracy, '.1f')}"}
         row |= _changes(change, ours, "vs base", _mean(arm, "tokens"))
-        rows.append(row | {"capped": _percent(ours.capped.mean()), "last number": _percent(_last_number(arm.records))})
+        row |= {"capped": _percent(ours.capped.mean()), "last number": _percent(_last_number(arm.records))}
+        row |= {"removed": _percent(arm.mean("achieved_rate")), "seeds": str(len(arm.records)) if several else MISSING}
+        rows.append(row)
         numbers.append(_numbers(panel, arm, panel.reference(arm, "base"), ours, change))
     return _grid(panel.title, rows, numbers, [_SEEDS] * several + _circumstances(panel))
 
