@@ -88,7 +88,8 @@ def write_report(
             write_text(out / "results.tex", as_latex(*every))
         tolerance, sections = decision.tolerance if decision else tolerance, sections_of(findings)
         # Plots and the page take most of the time, so they are made again only when something has changed.
-        stamp, shown = out / "plots" / ".state.json", [version("ttsprune"), str(decision), list(against), tolerance]
+        stamp = out / "plots" / ".state.json"
+        shown = [version("ttsprune"), rows, str(decision), list(against), tolerance]
         state = read_json(stamp) if stamp.exists() else {}
         if state.get("digest") != _digest_of_files(out, shown):
             for stale in (file for kind in _PLOTS for file in out.glob(f"plots/{kind}-[0-9]*.p[nd][gf]")):
