@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint install
 
 demo: install
-	$(BIN)/ttsprune recipe=demo
+	$(BIN)/ttsprune recipe=demo task=shorten
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal

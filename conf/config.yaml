@@ -6,14 +6,17 @@ defaults:
   - launch: single
   - decode: plain
   - objective: sft
+  - method: tts
   - recipe: null
-  - method: tts  # after the recipe, so that a baseline's published protocol replaces the recipe's
+  - optional protocol: ${method}  # a baseline's published training replaces the recipe's
   - override hydra/job_logging: none
 
-task: train  # train, grpo, evaluate, score, reprompt, steer, compare or doctor
+task: train  # shorten, train, prune, grpo, evaluate, score, reprompt, steer, compare, doctor, status or clean
 out: out  # everything that a run writes; runs that share it share their finished stages
 seed: 0  # seeds sampling, perturbation and training
 rate: 0.5  # the share removed, from 0 up to but not including 1
+match: null  # in place of `rate`: a trained arm in `out`, whose rows this one's are made as long as
+name: null  # for this arm in tables and plots
 rate_unit: steps  # or tokens: what `rate` is a share of, for methods that rank steps
 rounds: 1  # how often to generate, prune and train, each time with the adapter so far
 traces: null  # a file of questions, gold answers and responses, in place of generating them
@@ -44,11 +47,11 @@ model:
   lora_parameters: []  # fused expert weights, which are not modules
 
 data:
-  train: ???  # a benchmark's name, a Hub data set (ID, ID:SPLIT or ID:CONFIG:SPLIT) or a local file
-  test: null  # the same, or a list; null holds problems out of data.train
+  train: ???  # a benchmark's name, a Hub data set (ID, ID:SPLIT or ID:CONFIG:SPLIT), a local file, or a list
+  test: null  # the same; null holds problems out of data.train
   train_size: 400  # problems to generate responses for; null is all
   test_size: 500  # problems from each test set; null is all, or half of a set that also trains
-  validation_size: 0  # further problems from each test set, held out for developing on
+  validation_size: 0  # further problems from each test set, to choose settings on; at most a quarter of it
   evaluate_on: test  # or validation
   seed: 0  # chooses the problems; apart from `seed`, so that all seeds share a test set
   columns:  # where the usual names do not fit; `none` reads no reasoning, choices, context or group
@@ -59,6 +62,21 @@ data:
     choices: null  # the options of a multiple-choice question
     context: null  # a passage that goes before the question
     group: null  # results are broken down by it; null takes `level` where there is one
+
+grader:
+  function: null  # MODULE.FUNCTION, called as function(response, problem) -> bool, in place of our grader
+  timeout: 60  # seconds for each call
+
+shorten:
+  tolerance: 0.02  # the accuracy that may be given up; recipe=compare uses it too
+  max_tokens: null  # how far evaluate.max_tokens may be raised for base to finish; null is four times its value
+  candidates:  # each is written as on the command line; one with `method=` is trained
+    - decode=no_think
+    - decode=budget
+    - decode=early_exit
+    - method=tts_core rate=0.35
+    - method=tts_core rate=0.35 model.adapter_scale=0.5
+    - method=tts_core rate=0
 
 generate:
   max_tokens: 8192
@@ -160,10 +178,11 @@ push:  # each takes OWNER/NAME on the Hub; nothing else is uploaded there
   private: true
 
 wandb:
-  mode: null  # online, offline or disabled; null is online when logged in and else offline
-  project: ttsprune
+  mode: null  # online, offline or disabled; null follows W&B's own settings, and is offline without a login
+  project: ${oc.env:WANDB_PROJECT,ttsprune}
   entity: null
-  group: null  # null is one group for each command
+  group: null  # null is one group for each `out`
+  upload: []  # what goes besides settings and figures: any of problems, rows, adapter
 
 hydra:
   run:
@@ -181,7 +200,9 @@ hydra:
     template: |
       ttsprune: train a reasoning model on its own pruned reasoning.
 
-        ttsprune recipe=demo
+        ttsprune recipe=demo task=shorten
+        ttsprune recipe=shorten model=qwen3_4b data.train=problems.csv
+        ttsprune task=status out=FOLDER
         ttsprune recipe=score traces=FILE model.name=ID
         ttsprune -m recipe=evaluate model.name=ID data.test=gsm8k decode=plain,no_think,budget
         ttsprune recipe=reprompt, recipe=steer or recipe=grpo

@@ -1,5 +1,4 @@
 # @package _global_
 # ttsprune recipe=compare out=FOLDER
-# Rebuild the tables, plots and report from what the folder holds. No model is loaded.
+# Rebuild the verdict, tables, plots and report from what the folder holds. No model is loaded.
 task: compare
-model: {name: unused}

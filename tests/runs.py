@@ -13,7 +13,7 @@ from hydra import compose, initialize_config_dir
 from safetensors.torch import load_file
 
 from tests.tiny import native_response
-from train.config.command import CONF, to_settings
+from train.config.command import CONF, candidates_of, to_settings
 from train.config.settings import Settings
 from train.pipeline.tasks import run_job
 from train.reporting.report import write_results_csv
@@ -36,8 +36,11 @@ def settings_for(*overrides):
 
 def run_here(*overrides):
     """A job without the command around it."""
-    settings = settings_for("wandb.mode=disabled", *overrides)
-    return run_job(settings, group="test")
+    overrides = ["wandb.mode=disabled", *map(str, overrides)]
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        settings = to_settings(compose("config", overrides))
+        candidates = candidates_of(settings, overrides)
+    return run_job(settings, candidates=candidates, command="ttsprune ...")
 
 
 def work_here(work, layout, folder, settings, arguments, poll=None):

@@ -5,6 +5,10 @@ class RunError(Exception):
     """Its message names the cause and, where there is one, the remedy."""
 
 
+class Unsuitable(RunError):
+    """An arm cannot be built for this model or data. Nothing is broken, so a race goes on without it."""
+
+
 def first_line(error: BaseException) -> str:
     """The first line of a library's error, to quote in one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,10 +1,10 @@
-"""The rows that pass between stages. An evaluation's record is in `results/records.py`."""
+"""The rows that pass between stages. An evaluation's record is in `reporting/records.py`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-from train.store.files import Row
+from train.store.files import Row, digest
 from tts.grading.grade import Verdict
 
 Typed = TypeVar("Typed")
@@ -12,6 +12,8 @@ Typed = TypeVar("Typed")
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
+    """A question and its ground truth."""
+
     question: str
     gold: str  # "" in traces that are only to be scored
     group: str | None = None
@@ -26,12 +28,13 @@ class Trace(Problem):
     finished: bool
     gold_text: str | None = None  # the right option's text, where the response answers with it
     sample: int = 0
-    example: int | None = None  # for a method's further sample, the training example that it competes with
     tokens: int | None = None  # all that generating it cost
     thinking_tokens: int | None = None
-    opening: str | None = None  # the tag that the prompt held; None in format 1
+    opening: str | None = None  # the tag that the prompt held
     answer: str | None = None  # once graded
     verdict: str | None = None
+    rule: str | None = None  # which of the grader's rules found the answer
+    precision: str | None = None  # in which it was generated
 
     @property
     def correct(self) -> bool:
@@ -40,6 +43,8 @@ class Trace(Problem):
 
 @dataclass(frozen=True)
 class TrainingRow:
+    """A response before and after a method rewrote it, with the tokens to train on."""
+
     question: str
     original: str
     response: str
@@ -61,3 +66,8 @@ def typed(kind: type[Typed], rows: Iterable[Row]) -> list[Typed]:
 def columns(rows: Iterable[Any], *names: str) -> list[Row]:
     """Just these fields, to hash or to hand to a worker. Naming them keeps a new field from changing a hash."""
     return [{name: getattr(row, name) for name in names} for row in rows]
+
+
+def keyed(rows: Iterable[Any], *names: str) -> list[Row]:
+    """These fields as the items of a table, each with a digest of them as its key."""
+    return [item | {"key": digest(item)} for item in columns(rows, *names)]

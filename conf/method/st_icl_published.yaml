@@ -1,12 +1,8 @@
 # @package _global_
-# ST-ICL's published sampling and single epoch. Its authors tune all weights; here it is LoRA, at the recipe's rate.
+# ST-ICL's published sampling. Its authors tune all weights; here it is LoRA, at the recipe's rate.
 defaults:
   - st_icl@method
   - _self_
 method:
   name: st_icl_published
   search: {few_shot: 16, zero_shot: 16}
-sft:
-  examples: null
-  epochs: 1
-  steps: null

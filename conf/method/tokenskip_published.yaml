@@ -8,11 +8,3 @@ method:
   options:
     ratios: [0.5, 0.6, 0.7, 0.8, 0.9, 1.0]  # shares kept
     keep_digits: false  # its authors set this for Llama only
-sft:
-  examples: null
-  epochs: 3
-  steps: null
-  learning_rate: 5e-5
-  schedule: cosine
-  warmup: 0.1
-  lora: {rank: 8, alpha: 16}

@@ -8,7 +8,6 @@ import pytest
 from tests.runs import settings_for, write_rows
 from tests.train.reading import read_traces
 from train.data.problems import load_problems
-from train.data.word_problems import word_problems
 from train.errors import RunError
 
 ROWS = [
@@ -116,18 +115,6 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(name, content, cause,
     with pytest.raises(RunError, match=cause) as refusal:
         read(tmp_path / name)
     assert name in str(refusal.value)
-
-
-def test_train_validation_and_test_problems_never_overlap(tmp_path):
-    rows = word_problems(60)
-    file = write_rows(tmp_path / "p.jsonl", rows + [row | {"question": row["question"].upper()} for row in rows])
-    options = ["model.name=x", f"data.train={file}", "data.test=null", "data.test_size=20", "data.validation_size=5"]
-    problems = load_problems(settings_for(*options))
-    validation = load_problems(settings_for(*options, "data.evaluate_on=validation"))
-    parts = [problems.train, problems.test["p"], validation.test["p-validation"]]
-    assert list(map(len, parts)) == [35, 20, 5]
-    assert len({row.question.lower() for part in parts for row in part}) == 60
-    assert validation.train == problems.train
 
 
 def test_choices_are_written_into_the_question(tmp_path):

@@ -1,18 +1,14 @@
+import json
 import shutil
-from dataclasses import replace
 
 import pytest
 from safetensors.torch import load_file, save_file
 
-from tests.runs import run_here, settings_for, stages, traces, write_rows
+from tests.runs import results_of, run_here, stages, traces, write_rows
 from tests.tiny import save_tiny
-from train.data.problems import load_problems
-from train.data.word_problems import word_problems
 from train.errors import RunError
-from train.pipeline import arms
-from train.pipeline.prepare import prepare
 from train.reporting.comparison import compare
-from train.reporting.records import load_records, save_record
+from train.reporting.records import load_records
 from train.reporting.report import write_report
 from train.store.files import read_jsonl
 
@@ -38,7 +34,7 @@ def test_an_arm_joins_a_table_of_which_only_the_records_were_kept(finished, out)
     [table] = compare(load_records(out))
     assert len(stages(out, "evaluate")) == 1
     assert load_records(out)[0] == base
-    assert table.change(*table.named("random"), *table.benchmarks, "base") is not None
+    assert table.changes[table.named("random")[0]].n == 4
 
 
 def test_our_adapter_stays_its_arm_on_a_new_test_set_less_what_it_trained_on(finished, out, tmp_path, caplog):
@@ -48,11 +44,33 @@ def test_our_adapter_stays_its_arm_on_a_new_test_set_less_what_it_trained_on(fin
     old, new = (
         next(r for r in load_records(out) if (r.method, r.benchmark) == ("tts", name)) for name in ("sums", "new")
     )
-    assert (new.rate, new.training, new.adapter, new.groups) == (0.5, old.training, old.adapter, ["easy"] * 2)
+    assert (new.rate, new.training, new.adapter) == (0.5, old.training, old.adapter)
+    assert [result.group for result in new.results.values()] == ["easy"] * 2
+
+
+@pytest.mark.parametrize("setting", ["model.adapter", "evaluate.checkpoint", "model.name"])
+def test_copied_weights_are_not_evaluated_on_what_they_trained_on(setting, finished, out, tmp_path, caplog):
+    made = run_here(*finished, f"export={setting != 'model.adapter'}")
+    copy = shutil.copytree(made.get("merged model", made["adapter"]), tmp_path / "copy")
+    rows = [row | {"question": f"Problem: {row['question']} Box the answer."} for row in traces(10)[5:]]
+    options = ["task=evaluate", f"{setting}={copy}", f"data.test={write_rows(tmp_path / 'new.jsonl', rows)}"]
+    run_here(*finished, *options, f"out={tmp_path / 'elsewhere'}", "evaluate.max_tokens=2")
+    records = load_records(tmp_path / "elsewhere")
+    assert {(len(r.results), r.left_out["was trained on"]) for r in records} == {(2, 3)}
+    assert b"Ava" not in (copy / "ttsprune.json").read_bytes()
+
+
+def test_an_adapter_at_a_scale_is_an_arm_of_its_own_and_ships_as_evaluated(finished, out):
+    shipped = run_here(*finished, "model.adapter_scale=0.5")["adapter"]
+    assert len(stages(out, "sft")) == 1
+    assert json.loads((shipped / "adapter_config.json").read_text())["lora_alpha"] == 4
+    assert sorted(row["name"] for row in results_of(out)) == ["base", "tts 0.5", "tts 0.5 (adapter_scale=0.5)"]
+    assert (shipped / "README.md").read_text().count("| tuned |") == 1
 
 
 def test_anyones_adapter_and_its_merged_checkpoint_write_what_ours_does(finished, out, tmp_path):
     adapter = shutil.copytree(stages(out, "sft")[0] / "adapter", tmp_path / "theirs")
+    (adapter / "ttsprune.json").unlink()
     merged = run_here(*finished, "task=evaluate", f"model.adapter={adapter}", "export=true")["merged model"]
     run_here(*finished, "task=evaluate", f"evaluate.checkpoint={shutil.copytree(merged, tmp_path / 'whole')}")
     texts = {
@@ -60,18 +78,6 @@ def test_anyones_adapter_and_its_merged_checkpoint_write_what_ours_does(finished
     }
     assert texts["theirs"] == texts["whole"] == texts["tts"] != texts["base"]
     assert len(write_report(out).tables) == 1
-
-
-def test_adding_a_test_set_after_a_held_out_run_keeps_the_training_problems(finished, out, tmp_path, caplog):
-    own, new = write_rows(tmp_path / "own.jsonl", word_problems(30)), write_rows(tmp_path / "new.jsonl", traces(3))
-    options = [*finished, "traces=null", f"data.train={own}", "data.test=null"]
-    first = prepare(settings_for(*options))
-    record = load_records(out)[1]
-    save_record(out, type(record)(**vars(record) | {"training": arms.training(first)}))
-    assert load_problems(settings_for(*options, f"data.test={new}", "data.test_size=50")).train == first.problems.train
-    seen = write_rows(tmp_path / "seen.jsonl", [{"question": first.problems.train[0].question, "answer": 1}])
-    assert first.problems.train[0] not in load_problems(settings_for(*options, f"data.test={seen}")).train
-    assert "so this one starts anew" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -87,6 +93,12 @@ def test_adding_a_test_set_after_a_held_out_run_keeps_the_training_problems(fini
         ("Is it 2?", "method=tts_core +method.measure.options.skip=1", "options.skip=1: there is no such setting"),
         ("Is it 2?", "method=tts_core method.measure.options.longest_skip=0", "nothing to thin by"),
         ("Is it 2?", "method=core_random method.options.longest_skip=0", "options.longest_skip=0: .* greater than 0"),
+        ("Is it 2?", "+objective.options.beta=1", "objective.options.beta=1: there is no such setting"),
+        ("Is it 2?", "objective=preference +objective.options.bta=1", "options.bta=1: there is no such setting"),
+        ("Is it 2?", "+method.options.depth=1", "method.options.depth=1: there is no such setting"),
+        ("Is it 2?", "method=tts_log method.options.score=log", "must be one of"),
+        ("Is it 2?", "+decode.options.tokens=1", "decode.options.tokens=1: there is no such setting"),
+        ("Is it 2?", "sft.lora=null", "only LoRA adapters are trained"),
         ("Is it 2?", "method=unpruned objective=preference", "nothing to prefer"),
     ],
 )
@@ -117,23 +129,27 @@ def test_anyones_adapter_is_merged_into_each_base_that_it_is_given(finished, out
     assert second.tolist() == (2 * first).tolist()
 
 
-def test_an_adapter_whose_rows_are_gone_is_evaluated_with_a_warning(finished, out, caplog):
-    shutil.rmtree(stages(out, "dataset")[0])
-    run_here(*finished, "task=evaluate", f"model.adapter={stages(out, 'sft')[0] / 'adapter'}")
-    assert "may hold problems on which the adapter was trained" in caplog.text
-
-
 def test_forced_answers_under_two_cues_are_two_arms(smoke, out):
     for cue in (r"'So \boxed{'", r"'Thus \boxed{'"):
         run_here(*smoke, "task=evaluate", "decode=budget", "decode.options.tokens=4", f"model.cue={cue}")
     assert len({arm.label for arm in compare(load_records(out))[0].arms}) == 2
 
 
-def test_a_table_says_when_two_graders_are_in_it_until_the_job_regrades(finished, out, caplog):
-    save_record(out, replace(load_records(out)[1], grader=None))
-    write_report(out)
-    assert "different versions graded these arms: base | tts 0.5" in caplog.text
-    caplog.clear()
-    run_here(*finished)
-    write_report(out)
-    assert "different versions" not in caplog.text
+def test_a_corrected_gold_regrades_every_arm_alike_without_generating(finished, out, tmp_path, scripted):
+    rows = [{"question": f"What is {n} + 0?", "answer": n + 1} for n in range(3)]
+    options = [*finished, "task=evaluate", f"data.test={write_rows(tmp_path / 'own.jsonl', rows)}"]
+    options.append("evaluate.max_tokens=200")
+    scripted.answer = lambda question: question.split()[2]
+    for decode in ("plain", "concise"):
+        run_here(*options, f"decode={decode}")
+    write_rows(tmp_path / "own.jsonl", [row | {"answer": row["answer"] - 1} for row in rows])
+    scripted.asked.clear()
+    run_here(*options)
+    assert [r.metrics()["accuracy"] for r in load_records(out) if r.benchmark == "own"] == [1, 1]
+    assert scripted.asked == []
+
+
+def test_results_for_problems_that_left_the_file_are_shown_apart(finished, out, tmp_path, scripted):
+    for rows in (traces(12)[8:], traces(14)[11:]):
+        run_here(*finished, "task=evaluate", f"data.test={write_rows(tmp_path / 'own.jsonl', rows)}")
+    assert {r.benchmark: len(r.results) for r in load_records(out)} == {"sums": 4, "own": 3, "former own": 3}

@@ -150,7 +150,7 @@ def test_vllm_gets_our_prompt_ids_and_each_steps_weights(grpo, out, monkeypatch)
     fakes = {"LLM": LLM, "SamplingParams": SimpleNamespace, "is_vllm_available": lambda **_: True}
     for name, fake in fakes.items():
         monkeypatch.setattr(f"trl.generation.vllm_generation.{name}", fake, raising=False)
-    monkeypatch.setattr("train.pipeline.prepare.find_spec", lambda _: True)
+    monkeypatch.setattr("train.pipeline.checks.find_spec", lambda _: True)
     monkeypatch.setattr(os, "environ", dict(os.environ))  # TRL sets the rank there
     options = [*grpo, "grpo.engine=vllm", "generate.engine=transformers"]
     run_here(*options)

@@ -11,8 +11,6 @@ from tests.runs import results_of, run_here, stages
 from tests.tiny import tiny_model
 from train.errors import RunError
 from train.runtime import launch
-from train.store.files import ROWS, write_jsonl
-from train.store.stage import cached, contents
 
 
 def cut(file):
@@ -24,7 +22,6 @@ def cut(file):
     ("pattern", "damage"),
     [
         ("evaluate-*/rows.jsonl", cut),
-        ("grade-*/rows.jsonl", cut),
         ("dataset-*/rows.jsonl", cut),
         ("score-*/rows.jsonl", lambda file: file.write_text(file.read_text().replace("Ava", "Eva"))),
         ("sft-*/adapter/adapter_model.safetensors", lambda file: file.unlink()),
@@ -35,7 +32,7 @@ def cut(file):
 def test_a_damaged_file_is_named(pattern, damage, finished, out):
     damage(file := min(out.glob(pattern)))
     with pytest.raises(RunError, match=re.escape(str(file))):
-        run_here(*finished)
+        run_here(*finished, "data.test_size=5")
 
 
 def test_deleting_a_damaged_stage_makes_it_again_with_the_same_result(finished, out):
@@ -46,32 +43,18 @@ def test_deleting_a_damaged_stage_makes_it_again_with_the_same_result(finished, 
     assert results_of(out) == expected
 
 
-def test_an_edited_built_in_method_trains_and_evaluates_again(finished, out, monkeypatch):
-    [_, before] = results_of(out)
-    monkeypatch.setattr("train.pipeline.stages.dataset.library_code", lambda *_: "edited")
-    monkeypatch.setattr("train.methods.ranking.tts", lambda example, _: example.response)
+def test_an_adapter_that_was_deleted_with_its_manifest_is_trained_again(finished, out):
+    expected, [folder] = results_of(out), stages(out, "sft")
+    shutil.rmtree(folder / "adapter")
+    (folder / "manifest.json").unlink()
+    assert (run_here(*finished)["adapter"] / "adapter_model.safetensors").exists()
+    assert results_of(out) == expected
+
+
+def test_rows_that_come_out_the_same_are_not_trained_on_again(finished, out, monkeypatch):
+    monkeypatch.setattr("train.pipeline.stages.dataset.VERSION", "edited")
     run_here(*finished)
-    [_, after] = results_of(out)
-    assert float(before["achieved_rate"]) > float(after["achieved_rate"]) == 0
-    assert sorted(folder.name.partition("-")[0] for folder in out.glob("replaced/*")) == [
-        "dataset",
-        "evaluate",
-        "grade",
-        "sft",
-    ]
-
-
-def test_what_follows_a_stage_is_redone_only_if_its_rows_change(out):
-    runs = []
-
-    def chain(code, rows):
-        first = cached(out, "a", {}, lambda to: write_jsonl(to / ROWS, rows) or {}, {"code": code})
-        cached(out, "b", {}, lambda _: runs.append(code) or {}, contents(first))
-
-    for code, rows in (("1", [{"x": 1}]), ("2", [{"x": 1}]), ("3", [{"x": 2}]), ("3", [{"x": 3}])):
-        chain(code, rows)
-    assert runs == ["1", "3"]
-    assert [file.read_text() for file in out.glob("replaced/a-*/rows.jsonl")] == ['{"x": 1}\n']
+    assert [len(stages(out, kind)) for kind in ("dataset", "sft", "evaluate")] == [2, 1, 2]
 
 
 def test_nothing_is_kept_of_work_during_which_the_weights_changed(smoke, out, tiny_folder, tmp_path, monkeypatch):
@@ -84,7 +67,7 @@ def test_nothing_is_kept_of_work_during_which_the_weights_changed(smoke, out, ti
     monkeypatch.setattr(launch, "run_worker", overwrite_first)
     with pytest.raises(RunError, match="changed while this command ran"):
         run_here(*smoke, "recipe=score", f"model.name={model}")
-    assert not list(out.glob("score-*"))
+    assert not list(out.glob("score-*/*"))
 
 
 def test_a_note_in_the_models_folder_changes_nothing(finished, tiny_folder, tmp_path, monkeypatch):

@@ -11,11 +11,12 @@ from tests.runs import results_of, rows_of, run_here, settings_for, stages, summ
 from tests.tiny import TEMPLATES, save_tiny, tiny_model, tiny_tokenizer
 from train.errors import RunError
 from train.models.adapters import load_adapter
-from train.models.policy import Policy
+from train.pipeline.stages.score import summarize
 from train.pipeline.stages.tune import build_trainer
 from train.reporting.report import write_report
 from train.runtime.worker import Job
 from train.store.files import read_jsonl
+from train.store.table import Table
 from tts import ScoredTrace, prune
 
 NAMES = ("grade", "score", "dataset", "sft", "evaluate")
@@ -51,26 +52,18 @@ def test_each_change_redoes_exactly_the_stages_that_depend_on_it(smoke, out, tin
     assert counts(out) == [4, 1, 2, 2, 3]
     write_rows(file, traces(7))
     run_here(*smoke)
-    assert counts(out) == [6, 2, 3, 3, 4]
+    assert counts(out) == [5, 1, 3, 3, 4]
     template = model / "chat_template.jinja"
     template.write_text("Hello. " + template.read_text())
     run_here(*smoke)
-    assert counts(out) == [8, 3, 4, 4, 6]
+    assert counts(out) == [8, 2, 4, 4, 6]
     tiny_model(initializer_range=0.1).save_pretrained(model)
     run_here(*smoke)
-    assert counts(out) == [10, 4, 5, 5, 8]
+    assert counts(out) == [11, 3, 5, 5, 8]
     monkeypatch.setattr("train.runtime.launch.run_worker", None)  # any work would now fail
     moved = out.rename(tmp_path / "moved")
     run_here(*smoke, f"out={moved}", f"model.name={model.rename(tmp_path / 'renamed')}", "sft.micro_batch_size=1")
-    assert counts(moved) == [10, 4, 5, 5, 8]
-
-
-def test_a_folder_goes_on_in_its_first_precision_on_another_machine(smoke, tmp_path, monkeypatch, caplog):
-    assert Policy(settings_for(*smoke)).dtype == "float32"
-    monkeypatch.setattr("train.models.device.fastest_dtype", lambda _: "bfloat16")
-    assert Policy(settings_for(*smoke)).dtype == "float32"
-    assert Policy(settings_for(*smoke, f"out={tmp_path / 'new'}")).dtype == "bfloat16"
-    assert "on the CPU in bfloat16" in caplog.text
+    assert counts(moved) == [11, 3, 5, 5, 8]
 
 
 def test_a_new_hub_revision_is_another_model(monkeypatch, tmp_path):
@@ -162,7 +155,7 @@ def test_hostile_traces_are_scored_or_counted(smoke, out, tmp_path, caplog):
         f"traces={file}",
         f"model.name={save_tiny(tmp_path / 'm', max_position_embeddings=6000)}",
     )
-    summary = summary_of(out, "score")
+    summary = summarize(Table(out, rows_of(out, "score")))
     assert summary["skipped"]["too_long"] == 2
     assert len(read_jsonl(out / "scores.jsonl")) == summary["scored"] == 5 - sum(summary["skipped"].values())
     assert "2 of 5 traces were skipped" in caplog.text

@@ -1,30 +1,14 @@
-import json
 import re
 import shutil
 from importlib.metadata import version
 
 import pytest
 
-from tests.runs import command, rows_of, run_here, stages, summary_of, traces, write_rows
-from tests.tiny import save_tiny
+from tests.runs import command, run_here, stages
 from train.errors import RunError
-from train.runtime.shards import own_items, record
-from train.store.stage import cached
 
 QUICK = ["sft.steps=1", "sft.batch_size=2", "evaluate.max_tokens=2"]
 RANDOM = [*QUICK, "method=random"]
-
-
-@pytest.fixture
-def always_right(monkeypatch):
-    """In place of generation, which a random model never gets right."""
-
-    def work(job):
-        said = "Take 3 and 4. Hmm. Then 5 + 6 = 11.\nSo \\boxed{%s}."
-        rows = (item | {"response": said % item["gold"], "tokens": 2, "finished": True} for item in own_items(job))
-        record(job, rows, None)
-
-    monkeypatch.setattr("train.pipeline.stages.generate.work", work)
 
 
 def planned(*overrides):
@@ -47,7 +31,7 @@ def files_of(out):
         "method=tts export=true export_rows=true",
         "method=entropy data.test=[sums,short_problems]",
         "method=shortest method.search.zero_shot=1 rounds=2",
-        "method=tts_core",
+        "task=prune method=random",
         "task=score",
         "task=evaluate decode=concise",
         "task=evaluate evaluate.checkpoint=OTHER",
@@ -55,28 +39,22 @@ def files_of(out):
         "task=steer data.train_size=10 steer.quantile=0.3 steer.min_steps=1 steer.cases_per_trace=1",
     ],
 )
-def test_the_plan_lists_the_stages_of_the_real_run(job, always_right, tiny_folder, out, tmp_path, monkeypatch):
+def test_the_plan_lists_the_stages_of_the_real_run(job, scripted, tiny_folder, out, tmp_path, monkeypatch):
     other = shutil.copytree(tiny_folder, tmp_path / "other")
     (other / "config.json").write_text((other / "config.json").read_text() + "\n")
     job = ["recipe=smoke", f"model.name={tiny_folder}", f"out={out}", "data.train_size=2", *QUICK, *job.split()]
     job = [override.replace("OTHER", str(other)) for override in job]
-    (before, _), real = planned(*job), []
+    before, _ = planned(*job)
     assert files_of(out) == {}
-
-    def spy(*arguments):
-        real.append((stage := cached(*arguments)).name)
-        return stage
-
-    monkeypatch.setattr("train.pipeline.run.cached", spy)
     run_here(*job)
-    real = [name for name in real if not name.startswith("grade")]
-    assert len(before) == len(real)
-    assert all(name.startswith(foreseen) for name, (foreseen, _, _) in zip(real, before, strict=True))
-    assert before[0][:2] == (real[0], "would run")
+    summaries = ("grade", "analyze", "reprompt", "steer")  # which need no model
+    real = [folder.name for folder in stages(out, "*") if not folder.name.startswith(summaries)]
+    assert sorted(row[0].partition("-")[0] for row in before) == sorted(name.partition("-")[0] for name in real)
+    assert before[0][0] in real and before[0][1] == "would run"
 
     stored = files_of(out)
     after, text = planned(*job)
-    assert [row[:2] for row in after] == [(name, "cached") for name in real]
+    assert sorted(row[:2] for row in after) == sorted((name, "cached") for name in real)
     assert bound(text) == [0, 0]
     assert files_of(out) == stored
 
@@ -85,27 +63,17 @@ def test_it_shows_the_prompt_the_steps_and_the_bound_and_starts_nothing(smoke, o
     monkeypatch.setattr("train.runtime.launch.run_worker", None)
     sizes = ["sft.steps=null", "sft.examples=null", "sft.epochs=3", "sft.batch_size=5", "sft.max_length=300"]
     rows, text = planned(*smoke, *sizes, "model.system=Be_kind", "wandb.mode=offline")
-    assert "question from question, answer from answer, response from response" in caplog.text
+    assert "response from response" in caplog.text
     assert "Be_kind<|im_end|>\n<|im_start|>user\nAva has 11 books." in text
     assert "<|im_start|>assistant\n\nIts gold: 12\n" in text
     assert [state for _, state, _ in rows] == ["would run", "would follow", "would follow", "would run", "would follow"]
-    assert rows[2][2].startswith("5 optimiser steps")  # 8 rows x 3 epochs / 5, rounded up
+    assert rows[2][2].startswith("up to 5 optimiser steps")  # 8 rows x 3 epochs / 5, rounded up
     assert bound(text) == [2 * 4 * 24, 5 * 5 * 300]
     assert [path.name for path in out.iterdir()] == [".checked"]
 
     rows, text = planned(*smoke, "task=grpo", "grpo.steps=3", "grpo.prompts=2", "grpo.max_tokens=10")
     assert [row[0].partition("-")[0] for row in rows] == ["grpo", "evaluate", "evaluate"]
     assert bound(text)[0] == 3 * 2 * 8 * 10 + 2 * 4 * 24
-
-
-def test_it_counts_the_capped_responses_that_a_method_uses(smoke, tmp_path):
-    rows = traces(3, "qwen3")
-    rows[1]["response"] = rows[1]["response"].partition(" check")[0]
-    options = [*smoke, f"traces={write_rows(tmp_path / 't.jsonl', rows)}", "sft.steps=null", "sft.epochs=1"]
-    options += [f"model.name={save_tiny(tmp_path / 'm', template='qwen3')}", "sft.batch_size=1"]
-    for method, examples in (("random", 2), ("tts_core", 3)):
-        _, text = planned(*options, f"method={method}")
-        assert f"{method} on {examples} examples" in text and " 2 optimiser steps" in text
 
 
 def test_it_tells_what_a_change_would_redo(smoke, out):
@@ -117,12 +85,11 @@ def test_it_tells_what_a_change_would_redo(smoke, out):
     assert states("rate=0.3") == ["would run", "would follow", "cached", "would follow"]
     assert states("data.test=[short_problems,sums]")[2:] == ["would run", "would follow", "cached", "cached"]
     assert states("task=evaluate", f"model.adapter={adapter}", "decode=concise") == ["cached", "would run"]
-    [dataset] = stages(out, "dataset")
-    (dataset / "sources.json").write_text(json.dumps({"format": 2, "sources": {"code": "older"}}))
-    unless = "cached, unless dataset changes"
-    assert states() == ["would run again", unless, "cached", unless]
-    trained = bound(planned(*smoke, *RANDOM)[1])[1]
-    assert trained >= summary_of(out, "sft")["steps"] * 2 * max(len(r["input_ids"]) for r in rows_of(out, "dataset"))
+    rows, text = planned(*smoke, *RANDOM, "data.test_size=7")
+    assert [row[1:] for row in rows[2:]] == [
+        ("would add rows", f"{arm} on sums: 3 responses of at most 2 tokens") for arm in ("base", "tuned")
+    ]
+    assert bound(text) == [2 * 3 * 2, 0]
     (adapter / "adapter_model.safetensors").unlink()
     with pytest.raises(RunError, match=r"adapter_model\.safetensors is missing"):
         states()

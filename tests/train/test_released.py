@@ -1,9 +1,11 @@
-"""What format 1 promised. `stored/format_1` and `stored/released_names.json` were written by commit 26ccfe4."""
+"""What the releases promised. `stored/format_1` was written by commit 26ccfe4, `stored/format_2` by e2a2504."""
 
 import inspect
+import itertools
 import json
 import random
 import shutil
+import sys
 from pkgutil import resolve_name
 
 import pytest
@@ -12,15 +14,19 @@ from omegaconf import OmegaConf
 
 import tts
 from tests.conftest import ROOT
-from tests.runs import run_here, settings_for, traces, write_rows
+from tests.runs import results_of, run_here, settings_for, traces, write_rows
 from train.config.command import CONF
+from train.data.overlap import was_seen
+from train.decoding.journal import Journal
 from train.errors import RunError
 from train.methods import Context, Example, Rewrite
-from train.pipeline import arms
-from train.pipeline import prepare as preflight
+from train.pipeline.migration import migrate
 from train.reporting.records import load_records
-from train.store.files import digest, read_json, write_json, write_jsonl
-from train.store.identity import Identity, folder_fingerprint, format_1_fingerprint
+from train.reporting.report import write_report
+from train.store import files
+from train.store.files import read_jsonl, write_jsonl
+from train.store.identity import folder_fingerprint
+from train.store.origin import read_origin
 
 RELEASED = json.loads((ROOT / "tests" / "stored" / "released_names.json").read_bytes())
 SIGNATURES = {
@@ -65,77 +71,103 @@ def test_every_released_key_and_preset_is_there():
         assert set(names) <= {file.stem for file in (CONF / group).glob("*.yaml")}
 
 
-@pytest.mark.parametrize("choice", RELEASED["arms"])
-def test_a_released_arm_keeps_its_identity(choice, monkeypatch):
-    monkeypatch.setattr(preflight, "identify", lambda *_: Identity("weights", None))
-    run = preflight.prepare(settings_for("model.name=x", "data=sums", choice))
-    identity = [run.model, run.method, run.engine, arms.conditions(run), arms.training(run)]
-    assert digest(identity) == RELEASED["arms"][choice]
-    assert callable(resolve_name(run.settings.method.function))
+@pytest.fixture(params=[1, 2, 3])
+def stored(request, tmp_path):
+    return shutil.copytree(ROOT / "tests" / "stored" / f"format_{request.param}", tmp_path / "stored")
 
 
 @pytest.fixture
-def released_run(tmp_path, tiny_folder, monkeypatch):
+def job(stored, tmp_path, tiny_folder, monkeypatch):
     """The command that wrote the stored folder. A model's files hold library versions, so its fingerprint is given."""
-    out = shutil.copytree(ROOT / "tests" / "stored" / "format_1", tmp_path / "stored")
-    for module in ("train.store.identity", "train.pipeline.run"):
-        monkeypatch.setattr(f"{module}.folder_fingerprint", lambda *_: "9060f09fa184")
+
+    def fingerprint(folder, out):
+        return "9060f09fa184" if folder == tiny_folder else folder_fingerprint(folder, out)
+
+    for module in ("train.store.identity", "train.pipeline.run", "train.pipeline.migration"):
+        monkeypatch.setattr(f"{module}.folder_fingerprint", fingerprint)
     options = ["recipe=smoke", f"model.name={tiny_folder}", f"traces={write_rows(tmp_path / 't.jsonl', traces(2))}"]
-    options += ["sft.lora.rank=1", "sft.lora.alpha=1", "data.test_size=2", "evaluate.max_tokens=4", f"out={out}"]
-    return out, options
+    options += ["sft.lora.rank=1", "sft.lora.alpha=1", "data.test_size=2", "evaluate.max_tokens=4"]
+    return [*options, f"out={stored}"]
 
 
-def test_a_released_folder_is_reused_without_loading_a_model(released_run, monkeypatch):
-    out, options = released_run
+def figures(out):
+    return [[row[key] for key in ("method", "rate", "n", "accuracy", "tokens", "capped")] for row in results_of(out)]
+
+
+def test_a_stored_folder_opens_whole(stored):
+    expected = [row["response"] for row in read_jsonl(next(stored.glob("dataset-*/rows.jsonl")))]
+    before = {
+        file: file.read_bytes() for file in stored.glob("*-*/**/*") if file.is_file() and file.name != "manifest.json"
+    }
+    run_here("recipe=compare", f"out={stored}")
+    assert figures(stored)[:2] == [["base", "0.0", "2", "0.0", "4.0", "1.0"], ["tts", "0.5", "2", "0.0", "4.0", "1.0"]]
+    assert [section.name for section in write_report(stored).sections] == ["scores"]
+    assert all(file.read_bytes() == content for file, content in before.items())
+    for file in stored.glob("scores.jsonl"):
+        assert [tts.prune(tts.ScoredTrace.from_dict(row), 0.5) for row in read_jsonl(file)] == expected
+
+
+def test_a_stored_folder_is_reused_without_loading_a_model(job, stored, monkeypatch):
     monkeypatch.setattr("train.models.loading.load_weights", None)
-    before = {file: file.read_bytes() for file in out.glob("*-*/**/*") if file.is_file() and file.name != "README.md"}
-    records, names = load_records(out), {file.name for file in out.glob("results/*")}
-    assert run_here(*options)["adapter"] == out / "sft-b59277446b7b" / "adapter"
-    assert {file.name for file in out.glob("results/*")} == names
-    assert [(r.metrics(), r.evaluation) for r in load_records(out)] == [(r.metrics(), r.evaluation) for r in records]
-    # The training rows are made again, and nothing is trained because they come out the same.
-    changed = {file.relative_to(out).as_posix() for file, text in before.items() if file.read_bytes() != text}
-    assert changed == {"dataset-8e48241d89c3/manifest.json"}
-    assert not list(out.glob("replaced/*"))
+    [adapter] = stored.glob("sft-*/adapter")
+    run_here(*job, "task=compare")
+    before, trainings = figures(stored), [record.training for record in load_records(stored)]
+    assert run_here(*job)["adapter"] == adapter
+    assert figures(stored) == before
+    assert [record.training for record in load_records(stored)] == trainings
+    assert was_seen(traces(1)[0]["question"], read_origin(adapter).seen)
 
 
-def test_a_folder_of_format_2_is_reused_without_loading_a_model(released_run, tmp_path, monkeypatch):
-    out = shutil.copytree(ROOT / "tests" / "stored" / "format_2", tmp_path / "second")
+def test_a_stored_response_goes_on_under_a_higher_cap(job, stored, monkeypatch):
+    begun, resume = [], Journal.resume
+    monkeypatch.setattr(Journal, "resume", lambda *both: begun.append(resume(*both)) or begun[-1])
+    run_here(*job, "task=evaluate", "evaluate.max_tokens=16")
+    assert [len(request.begun) >= 3 for request in begun] == [True, True]
+
+
+@pytest.mark.parametrize("stored", [1, 2], indirect=True)
+def test_a_migration_that_is_killed_at_any_write_ends_as_an_unbroken_one(job, stored, tmp_path, monkeypatch):
+    def content(out):
+        files = (file for file in out.rglob("*") if file.is_file() and ".locks" not in file.parts)
+        return {file.relative_to(out): file.read_bytes() for file in files}
+
+    original, settings = shutil.copytree(stored, tmp_path / "original"), settings_for(*job)
+    migrate(settings)
+    expected = content(stored)
+    for allowed in itertools.count(step=3):
+        shutil.rmtree(stored)
+        shutil.copytree(original, stored)
+        calls = itertools.count()
+        monkeypatch.setattr(files, "sync", lambda _, n=allowed, calls=calls: n - next(calls) or sys.exit())
+        try:
+            migrate(settings)
+            break
+        except SystemExit:
+            migrate(settings)
+        assert content(stored) == expected
+    assert allowed > 10
+
+
+@pytest.mark.parametrize("stored", [1], indirect=True)
+def test_a_response_of_format_1_is_regraded_and_not_generated_again(job, stored, monkeypatch):
     monkeypatch.setattr("train.models.loading.load_weights", None)
-    before = [(r.metrics(), r.evaluation, r.problems, r.thinking_tokens) for r in load_records(out)]
-    for decode in ("plain", "concise"):
-        assert run_here(*released_run[1], f"out={out}", f"decode={decode}")["adapter"].parent.name == "sft-b59277446b7b"
-    assert [(r.metrics(), r.evaluation, r.problems, r.thinking_tokens) for r in load_records(out)] == before
-    assert len(before) == 3
+    file = stored / "evaluate-613d1e3a29bf" / "rows.jsonl"
+    right = {"finished": True, "verdict": "wrong", "tokens": 3}
+    write_jsonl(file, [row | right | {"response": f"\\boxed{{{row['gold']}}}"} for row in read_jsonl(file)])
+    run_here(*job)
+    assert load_records(stored)[0].means("correct") == [1, 1]
 
 
-def test_a_released_evaluation_is_regraded_and_not_generated_again(released_run, monkeypatch):
-    out, options = released_run
-    monkeypatch.setattr("train.models.loading.load_weights", None)
-    file = out / "evaluate-613d1e3a29bf" / "rows.jsonl"
-    rows = [json.loads(line) for line in file.read_bytes().splitlines()]
-    right = {"finished": True, "verdict": "wrong"}
-    write_jsonl(file, [row | right | {"response": f"\\boxed{{{row['gold']}}}"} for row in rows])
-    run_here(*options)
-    assert load_records(out)[0].correct == [1, 1]
+def test_a_cut_adapter_in_a_stored_folder_is_named(job, stored):
+    [file] = stored.glob("sft-*/adapter/adapter_model.safetensors")
+    file.write_bytes(file.read_bytes()[:-40])
+    with pytest.raises(RunError, match=f"{file.name} is not as it was written"):
+        run_here(*job)
 
 
-@pytest.mark.parametrize(
-    "name", ["evaluate-bab3b7934dbb/rows.jsonl", "sft-b59277446b7b/adapter/adapter_model.safetensors"]
-)
-def test_a_cut_file_in_a_released_folder_is_named(name, released_run):
-    out, options = released_run
-    (out / name).write_bytes((out / name).read_bytes()[:-40])
-    with pytest.raises(RunError, match=f"{name} is not as it was written"):
-        run_here(*options)
-
-
-def test_stages_that_counted_a_stray_file_in_the_model_stay_valid(tiny_folder, tmp_path, out):
-    model = shutil.copytree(tiny_folder, tmp_path / "model")
-    (model / "trainer_state.json").write_text("{}")
-    old = format_1_fingerprint(model, out)
-    assert old != folder_fingerprint(model, out) == format_1_fingerprint(tiny_folder, out)
-    write_json(out / "score-0" / "manifest.json", {"inputs": {"model": {"weights": old}}})
-    assert folder_fingerprint(model, out) == old
-    (model / "notes.txt").write_text("later")
-    assert folder_fingerprint(model, out) == read_json(out / "score-0" / "manifest.json")["inputs"]["model"]["weights"]
+def test_a_newer_format_is_refused_by_name(stored):
+    file = next(stored.glob("results/*.json"))
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 99}))
+    with pytest.raises(RunError, match=f"{file.name} has format 99"):
+        run_here("recipe=compare", f"out={stored}")
+        write_report(stored)

@@ -1,26 +1,40 @@
 """What reaches W&B, read back from its offline files."""
 
 import json
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
+from wandb.cli.cli import cli
 
-from tests.runs import _records, settings_for, wandb_runs
-from train.reporting.records import Record, save_record
+from tests.runs import _records, run_here, settings_for, wandb_runs
+from train.reporting.records import Record, Result, Sample, save_record
 from train.reporting.tracking import mode_of, track
-from train.store.files import write_jsonl
+from train.store.files import digest, write_jsonl
 from train.store.stage import Stage
 
 CONDITIONS = {"evaluate.max_tokens": 9, "evaluate.samples": 1}
-BASE = Record("base", 0, 0, "b", "m", CONDITIONS, "set", {}, None, None, [1, 1], [100, 100], 0, 0, "base", None)
-TUNED = replace(BASE, method="tts", rate=0.5, correct=[1, 0], tokens=[40, 40], evaluation="tuned", grades="grade")
+
+
+def record(method, rate, correct, tokens):
+    results = {digest(f"q{n}"): Result([Sample(tokens, right, True)], "1") for n, right in enumerate(correct)}
+    return Record(method, rate, 0, "b", "m", CONDITIONS, results, grades=method)
+
+
+BASE, TUNED = record("base", 0, [1, 1], 100), record("tts", 0.5, [1, 0], 40)
 
 
 @pytest.fixture
 def job(out, monkeypatch):
     monkeypatch.setattr("train.reporting.tracking.job_id", lambda _: "job")
-    settings = settings_for("model.name=my org/a model", "method=tts", "rate=0.5", f"out={out}", "wandb.mode=offline")
+    settings = settings_for(
+        "model.name=my org/a model",
+        "method=tts",
+        "rate=0.5",
+        f"out={out}",
+        "wandb.mode=offline",
+        "wandb.upload=[rows,problems]",
+    )
     return SimpleNamespace(settings=settings, decoder=None, problems=SimpleNamespace(test={"b": []}))
 
 
@@ -29,33 +43,58 @@ def logged(out, kind):
     return [getattr(record, kind) for record in records if record.HasField(kind)]
 
 
-def test_a_sweeps_group_holds_an_arm_that_an_earlier_command_finished(job, out, monkeypatch):
+def test_commands_that_share_a_folder_share_a_group_and_log_a_job_once(job, out, monkeypatch):
     monkeypatch.setenv("WANDB_TAGS", "mine")
-    for group, sweep in (("alone", False), ("alone again", False), ("sweep", True), ("sweep", True)):
-        with track(job, group, sweep):
+    for name in ("first", "first", "second"):
+        monkeypatch.setattr("train.reporting.tracking.job_id", lambda _, name=name: name)
+        with track(job):
             pass
-    tags = ["mine", "train", "a model", "tts", "rate0.5", "b"]
-    assert {run.run_group: list(run.tags) for run in logged(out, "run")} == {"alone": tags, "sweep": [*tags, "reused"]}
-    assert len({run["id"] for run in wandb_runs(out)}) == len(wandb_runs(out)) == 2
+    assert {tuple(run.tags) for run in logged(out, "run")} == {("mine", "train", "a model", "tts", "rate0.5", "b")}
+    assert (len(wandb_runs(out)), len({run["group"] for run in wandb_runs(out)})) == (2, 1)
+
+
+def test_by_default_no_problem_row_or_weight_is_sent(finished, out):
+    run_here(*finished, "wandb.mode=offline")
+    [run] = wandb_runs(out)
+    assert {"eval/sums/accuracy", "base/sums/accuracy", "train/loss", "merit"} <= run["values"].keys()
+    assert not {"dataset", "model"} & set(run["artifacts"])
+    assert not any(b"Ava has" in file.read_bytes() for file in (out / "wandb").rglob("*") if file.is_file())
+
+
+def test_base_logs_the_keys_of_the_arms_too(finished, out):
+    run_here(*finished, "task=evaluate", "wandb.mode=offline")
+    [run] = wandb_runs(out)
+    assert run["values"]["eval/sums/tokens"] == run["values"]["base/sums/tokens"]
+
+
+@pytest.mark.parametrize("mode", ["offline", "disabled"])
+def test_a_logged_in_user_who_switched_wandb_off_stays_off(mode, tmp_path, monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
+    assert mode_of(settings_for("model.name=m")) == "online"
+    CliRunner().invoke(cli, [mode], catch_exceptions=False)
+    assert mode_of(settings_for("model.name=m")) == mode
 
 
 def test_a_run_holds_its_change_against_base_both_responses_and_readable_artifacts(job, out):
-    for record in (BASE, TUNED):
-        save_record(out, record)
+    for each in (BASE, TUNED):
+        save_record(out, each)
         rows = [
-            {"question": f"q{index}", "gold": "1", "sample": 0, "response": f"{record.method} {index}", "tokens": 5}
-            | {"finished": True, "verdict": "correct" if right else "wrong", "answer": str(right)}
-            for index, right in enumerate(record.correct)
+            {"question": f"q{index}", "gold": "1", "sample": 0, "response": f"{each.method} {index}"}
+            | {"tokens": sample.tokens, "finished": True, "answer": str(sample.correct)}
+            | {"verdict": "correct" if sample.correct else "wrong"}
+            for index, sample in enumerate(each.samples)
         ]
-        write_jsonl(out / (record.grades or record.evaluation) / "rows.jsonl", rows)
+        write_jsonl(out / each.grades / "rows.jsonl", rows)
     row = {"question": "q", "original": "a b", "response": "b", "original_tokens": 2, "tokens": 1, "note": None}
     write_jsonl(out / "dataset-abc" / "rows.jsonl", [row])
-    with track(job, "group") as tracker:
+    with track(job) as tracker:
         tracker.log_dataset(Stage(out / "dataset-abc", {"achieved_rate": 0.5}))
         tracker.log_evaluation(TUNED)
     [run] = wandb_runs(out)
-    names = ("accuracy_change", "accuracy_change_low", "accuracy_change_high", "tokens_saved")
-    assert [run["values"][f"eval/b/{name}"] for name in names] == [-0.5, -1, 0, 0.6]
+    names = ("accuracy_change", "tokens_saved")
+    assert [run["values"][f"eval/b/{name}"] for name in names] == [-0.5, 0.6]
     [file] = out.glob("wandb/offline-run-*/files/media/table/eval/b/problems*")
     table = json.loads(file.read_text())
     first, second = (dict(zip(table["columns"], values, strict=True)) for values in table["data"])

@@ -2,21 +2,17 @@
 
 import errno
 import itertools
-import json
 import shutil
 
 import pytest
 import torch
 
-from tests.conftest import ROOT
 from tests.runs import assert_same_adapter, results_of, rows_of, run_here, stages
-from train.errors import RunError
 from train.pipeline.stages import score
-from train.reporting.report import write_report
 from train.runtime import shards
 from train.runtime.worker import explain
 from train.store import files as store
-from tts import ScoredTrace, prune
+from train.store import table
 
 FULL = OSError(errno.ENOSPC, "No space left on device")
 
@@ -33,7 +29,7 @@ def test_a_disk_that_fills_again_and_again_gives_the_result_of_an_unbroken_run(s
                 raise FULL
             return line(row)
 
-        for module in (store, shards):
+        for module in (store, table):
             monkeypatch.setattr(module, "json_line", fill_up)
         try:
             run_here(*smoke)
@@ -57,7 +53,7 @@ def test_only_rows_after_a_torn_line_are_redone(smoke, out, monkeypatch):
         "train.pipeline.stages.score.own_items", lambda job: redone.extend(own_items(job)) or own_items(job)
     )
     run_here(*smoke, "recipe=score")
-    assert sorted(item["id"] for item in redone) == [5, 6, 7]
+    assert {item["question"] for item in redone} == {row["question"] for row in expected[5:]}
     assert [row["answer_logp"] for row in rows_of(out, "score")] == pytest.approx(
         [row["answer_logp"] for row in expected], abs=1e-4
     )
@@ -68,31 +64,3 @@ def test_a_lack_of_memory_names_the_setting_and_a_full_disk_needs_no_traceback()
         torch.empty(2**60, dtype=torch.uint8)
     assert "score.pass_tokens" in explain(failure.value, score)
     assert "No space left" in explain(FULL, score)
-
-
-@pytest.fixture
-def stored(tmp_path):
-    return shutil.copytree(ROOT / "tests" / "stored" / "format_1", tmp_path / "stored")
-
-
-def test_a_run_stored_in_format_1_opens_whole(stored):
-    from peft import PeftModel
-
-    from tests.tiny import tiny_model
-
-    expected = (stored / "results.csv").read_text().replace(",1\n", f",{store.FORMAT}\n")
-    report = write_report(stored)
-    lines = zip((stored / "results.csv").read_text().splitlines(), expected.splitlines(), strict=True)
-    assert all(line.startswith(f"{old},") for line, old in lines)  # new columns follow the old
-    assert [section.name for section in report.sections] == ["scores"]
-    scored = [ScoredTrace.from_dict(row) for row in store.read_jsonl(stored / "scores.jsonl")]
-    assert [prune(trace, 0.5) for trace in scored] == [row["response"] for row in rows_of(stored, "dataset")]
-    tuned = PeftModel.from_pretrained(tiny_model(), stages(stored, "sft")[0] / "adapter")
-    assert all(weight.any() for name, weight in tuned.named_parameters() if "lora_B" in name)
-
-
-def test_a_newer_format_is_refused_by_name(stored):
-    file = next(stored.glob("results/*.json"))
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 99}))
-    with pytest.raises(RunError, match=f"{file.name} has format 99"):
-        write_report(stored)

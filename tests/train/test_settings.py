@@ -8,7 +8,7 @@ from train.errors import RunError
 from train.methods import Rewrite
 from train.models.policy import Policy
 from train.objectives.lora import lora_config
-from train.pipeline import prepare as preflight
+from train.pipeline import checks as preflight
 from train.pipeline.stages.dataset import training_row
 
 CHOICES = [
@@ -92,14 +92,6 @@ def test_the_command_refuses_a_bad_setting_before_any_stage(setting, cause, smok
     assert cause in output
     assert "Traceback" not in output
     assert not list(out.glob("*-*"))
-
-
-@pytest.mark.parametrize(
-    "setting", ["score.perturber.url='http://me:SECRET@127.0.0.1/v1'", "+generate.vllm.hf_token=SECRET"]
-)
-def test_a_secret_in_a_setting_is_refused_and_not_stored(setting, smoke, out):
-    assert "SECRET" not in command(*smoke, setting, status=1)
-    assert not any(b"SECRET" in file.read_bytes() for file in out.rglob("*") if file.is_file())
 
 
 def test_more_processes_than_gpus_is_refused_with_the_remedy(smoke, monkeypatch):

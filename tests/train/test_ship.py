@@ -1,4 +1,3 @@
-import json
 import re
 import threading
 from itertools import pairwise
@@ -67,7 +66,7 @@ def test_cards_hold_the_prompt_and_results_and_keep_text_as_text(quick, out, tmp
     figures = [
         ["a|<b>*c*", r["n"], f"{float(r['accuracy']):.1%}", f"{float(r['tokens']):.0f}"] for r in results_of(out)
     ]
-    for folder in paths.values():
+    for folder in (paths["adapter"], paths["merged model"]):
         blocks, rows, kinds = parsed(folder)
         assert blocks["text"] == trained + "\n"
         assert [[row[0], row[1], row[3].split()[0], row[4]] for row in rows] == figures
@@ -83,7 +82,7 @@ def test_cards_hold_the_prompt_and_results_and_keep_text_as_text(quick, out, tmp
     file.write_text(file.read_text() + "\nMy note.\n")
     run_here(*quick, "task=evaluate", f"model.adapter={paths['adapter']}", "model.system=Other")
     blocks, rows, _ = parsed(paths["adapter"])
-    assert sorted((row[0], "model.system=Other" in row[6]) for row in rows)[1:3] == [
+    assert sorted((row[0], "model.system=Other" in row[7]) for row in rows)[1:3] == [
         ("a|<b>*c*", False),
         ("sums", True),
     ]
@@ -92,24 +91,31 @@ def test_cards_hold_the_prompt_and_results_and_keep_text_as_text(quick, out, tmp
     assert hub.requests == []
 
 
-def test_a_merged_model_stops_on_the_trained_end_token_and_a_released_one_is_mended(quick, tiny_folder, monkeypatch):
+def test_a_merged_model_stops_on_the_trained_end_token(quick, tiny_folder):
     assert not stops_after_its_end_token(tiny_folder)
-    paths = run_here(*quick, "export=true")
-    folder, form = paths["merged model"], paths["adapter"] / "README.md"
-    assert stops_after_its_end_token(folder)
+    assert stops_after_its_end_token(run_here(*quick, "export=true")["merged model"])
 
-    manifest = json.loads((folder.parent / "manifest.json").read_text())
-    (folder.parent / "manifest.json").write_text(json.dumps({"format": 1, "inputs": manifest["inputs"], "summary": {}}))
-    (folder / "generation_config.json").write_bytes((tiny_folder / "generation_config.json").read_bytes())
-    (folder / "model.safetensors").chmod(0o600)
-    (folder / "README.md").unlink()
-    form.write_text("---\nlibrary_name: peft\n---\n\n# Model Card for Model ID\n")
-    assert not stops_after_its_end_token(folder)
-    monkeypatch.setattr("train.runtime.launch.run_worker", None)
-    assert run_here(*quick, "export=true") == paths
-    assert stops_after_its_end_token(folder)
-    assert len({file.stat().st_mode for file in folder.iterdir()}) == 1
-    assert len(parsed(folder)[1]) == len(parsed(paths["adapter"])[1]) == 2
+
+def test_a_card_names_no_folder_of_a_pattern(quick, tmp_path):
+    (tmp_path / "private").mkdir()
+    write_rows(tmp_path / "private" / "part1.jsonl", traces())
+    adapter = run_here(*quick, "traces='private/part*.jsonl'")["adapter"]
+    assert not any(b"private" in (adapter / name).read_bytes() for name in ("README.md", "ttsprune.json"))
+
+
+def test_pruned_rows_keep_their_columns_and_train_another_model_in_its_own_format(quick, out, tmp_path, thinker):
+    rows = [row | {"source": f"book {index}"} for index, row in enumerate(traces(template="gpt_oss"))]
+    teacher = [f"traces={write_rows(tmp_path / 't.jsonl', rows)}", "sft.examples=2"]
+    folder = run_here(*quick, *teacher, "task=prune")["training rows"]
+    pruned = load_from_disk(folder)["train"]
+    assert [(row["gold"], row["source"]) for row in pruned] == [(str(row["answer"]), row["source"]) for row in rows]
+    assert not stages(out, "sft") and not stages(out, "evaluate")
+    student = tmp_path / "student"
+    run_here(*quick, f"traces={folder}", f"model.name={thinker}", "method=unpruned", f"out={student}")
+    for row, taught in zip(rows_of(student, "dataset"), pruned, strict=True):
+        text = tiny_tokenizer("qwen3").decode(row["input_ids"][row["prompt_tokens"] :])
+        assert row["question"] == taught["question"] and row["original"] == taught["response"] != taught["original"]
+        assert text.startswith("<think>") and "<|channel|>" not in text
 
 
 def tokenized_by_trl(rows, tokenizer, tmp_path):
@@ -173,7 +179,7 @@ def test_a_push_that_cannot_work_is_refused_before_any_work(quick, out, hub, mon
         with pytest.raises(RunError, match=cause):
             run_here(*quick, *overrides)
     with pytest.raises(RunError, match="overwrite each other"):
-        run_job(settings_for(*quick, "push.adapter=lab/a"), "test", sweep=True)
+        run_job(settings_for(*quick, "push.adapter=lab/a"), sweep=True)
     monkeypatch.setenv("HF_TOKEN", "another-made-up-token")
     with pytest.raises(RunError, match="needs a token"):
         run_here(*quick, "push.adapter=lab/a")

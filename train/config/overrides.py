@@ -3,6 +3,8 @@
 import re
 
 _OVERRIDE = re.compile(r"([~+]{0,2}[\w$][\w$./@-]*=)(.*)", re.DOTALL)
+# `wandb agent` writes --KEY=VALUE. These are Hydra's own flags.
+_DASHED = re.compile(r"^--(?!(?:cfg|package|info|config-\w+|experimental-rerun)=)(?=[+\w][\w./@]*=)")
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _UNQUOTED = re.compile(r"(?:\$\{[^}]+\}|\\[\\()\[\]{}:=, \t]|[A-Za-z0-9_/\\+.$%*@?|: \t-])*+")
 # A quote opens a string only where a value starts, so that an apostrophe in a name is just a character.
@@ -18,7 +20,7 @@ def quote_overrides(arguments: list[str]) -> list[str]:
     >>> quote_overrides(["-m", "traces=lr=0.1/a.csv,b.csv", "data.test=[é.csv,gsm8k]"])
     ['-m', "traces='lr=0.1/a.csv',b.csv", "data.test=['é.csv',gsm8k]"]
     """
-    matches = [(argument, _OVERRIDE.fullmatch(argument)) for argument in arguments]
+    matches = [(argument, _OVERRIDE.fullmatch(_DASHED.sub("", argument))) for argument in arguments]
     return [match[1] + _elements(match[2]) if match else argument for argument, match in matches]
 
 

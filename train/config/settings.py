@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from train.config.secrets import refuse_secrets_in
 from train.errors import RunError
 from tts.text.markers import as_markers
 
@@ -24,12 +25,17 @@ Checked = TypeVar("Checked", bound=BaseModel)
 Function = Annotated[str, Field(pattern=r"^[\w.]+\.\w+$")]  # a dotted path
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][\w.-]*$")]
 Repository = Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]  # OWNER/NAME on the Hub
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])]
+RACE_TAKES_NO_ARM = (
+    "a race chooses among shorten.candidates on validation problems, and then tests; so write method, rate, decode, "
+    "name and the adapter in a candidate, and leave data.evaluate_on at test"
+)
 
 
-def added(default: Any, **checks: Any) -> Any:
-    """A setting from after format 1. At its default it is left out of every dump, so stages keep their hashes."""
-    return Field(default, exclude_if=lambda value: value == default, **checks)
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value or []
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
 class Strict(BaseModel):
@@ -42,7 +48,7 @@ class Sampling(Strict):
     temperature: float = Field(ge=0)
     top_p: float = Field(gt=0, le=1)
     top_k: PositiveInt | None
-    presence_penalty: float = added(0.0, ge=-2, le=2)
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
 
 
 class Model(Strict):
@@ -59,10 +65,10 @@ class Model(Strict):
     merged_brace: bool
     lora_targets: Names
     lora_parameters: Names
-    adapter_scale: PositiveFloat = added(1.0)
-    quantize: Literal["int8", "nf4"] | None = added(None)
-    markers: tuple[str, str] | None = added(None)
-    attn_implementation: str | None = added(None)
+    adapter_scale: PositiveFloat = 1.0
+    quantize: Literal["int8", "nf4"] | None = None
+    markers: tuple[str, str] | None = None
+    attn_implementation: str | None = None
 
     @field_validator("markers")
     @classmethod
@@ -89,7 +95,7 @@ class Columns(Strict):
 
 
 class Data(Strict):
-    train: str
+    train: str | Annotated[tuple[str, ...], Field(min_length=1)]
     test: Names
     train_size: PositiveInt | None
     test_size: PositiveInt | None
@@ -98,19 +104,16 @@ class Data(Strict):
     seed: NonNegativeInt
     columns: Columns
 
+    @property
+    def train_sources(self) -> tuple[str, ...]:
+        return (self.train,) if isinstance(self.train, str) else self.train
+
 
 class Generate(Strict):
     max_tokens: PositiveInt
     engine: Literal["auto", "transformers", "vllm"]
     batch_size: PositiveInt
     vllm: dict[str, Any]
-
-    @field_validator("vllm")
-    @classmethod
-    def _holds_no_token(cls, options: dict[str, Any]) -> dict[str, Any]:
-        if "hf_token" in options:
-            raise ValueError("settings are stored and logged; give the token as HF_TOKEN in the environment")
-        return options
 
 
 class Perturber(Strict):
@@ -166,9 +169,9 @@ class Method(NamedPlugin):
     uses_rate: bool = True
     prompt_suffix: str | None = None
     search: Search | None = None
-    measure: Plugin | None = added(None)  # runs once for each example with the model, whatever the rate
-    unfinished: bool = added(False)  # it can use responses that hit the cap
-    check: Function | None = added(None)  # given the settings before any work, to refuse bad options
+    measure: Plugin | None = None  # runs once for each example with the model, whatever the rate
+    unfinished: bool = False  # it can use responses that hit the cap
+    check: Function | None = None  # given the settings before any work, to refuse bad options
 
     @field_validator("name")
     @classmethod
@@ -179,7 +182,12 @@ class Method(NamedPlugin):
 
     def suffix(self, rate: float) -> str:
         """What follows the question, for a method that is told its rate in the prompt."""
-        return self.prompt_suffix.replace("KEPT", f"{1 - rate:g}") if self.prompt_suffix and rate else ""
+        return suffix_for(self.prompt_suffix, rate)
+
+
+def suffix_for(template: str | None, rate: float) -> str:
+    """A `method.prompt_suffix` with its share filled in. At rate 0 there is none."""
+    return template.replace("KEPT", f"{1 - rate:g}") if template and rate else ""
 
 
 class Lora(Strict):
@@ -198,8 +206,17 @@ class Training(Strict):
     micro_batch_size: PositiveInt
     activation_checkpointing: bool
     checkpoint_steps: PositiveInt
-    router_loss: float = added(0.0, ge=0)
-    trainer: dict[str, Any] = added({})  # further arguments for TRL's config
+    router_loss: float = Field(0.0, ge=0)
+    trainer: dict[str, Any] = {}  # further arguments for TRL's config
+
+    @field_validator("lora", mode="before")
+    @classmethod
+    def _is_given(cls, lora: Any) -> Any:
+        if lora is None:
+            raise ValueError(
+                "only LoRA adapters are trained, so give its rank and alpha; export=true saves a whole model"
+            )
+        return lora
 
     def recipe(self) -> dict[str, Any]:
         """The settings that change the adapter, as opposed to how fast it is made."""
@@ -215,7 +232,7 @@ class Sft(Training):
     schedule: Literal["cosine", "linear", "constant_with_warmup"]
     warmup: float = Field(ge=0, lt=1)
     max_length: PositiveInt
-    share_prefix: bool = added(False)
+    share_prefix: bool = False
 
 
 class Grpo(Training):
@@ -228,8 +245,8 @@ class Grpo(Training):
     max_tokens: PositiveInt
     temperature: PositiveFloat
     beta: float = Field(ge=0)
-    engine: Literal["transformers", "vllm"] = added("transformers")
-    vllm_memory: float = added(0.3, gt=0, lt=1)
+    engine: Literal["transformers", "vllm"] = "transformers"
+    vllm_memory: float = Field(0.3, gt=0, lt=1)
 
 
 class Reprompt(Strict):
@@ -260,8 +277,8 @@ class Steer(Strict):
 class Evaluate(Strict):
     max_tokens: PositiveInt
     samples: PositiveInt
-    checkpoint: str | None = added(None)
-    base: bool = added(True)
+    checkpoint: str | None = None
+    base: bool = True
 
 
 class Launch(Strict):
@@ -295,6 +312,17 @@ class Launch(Strict):
         return self
 
 
+class Grader(Strict):
+    function: Function | None = None
+    timeout: PositiveFloat = 60
+
+
+class Shorten(Strict):
+    tolerance: float = Field(default=0.02, ge=0, lt=1)
+    candidates: Annotated[tuple[str, ...], Field(min_length=1)] = ("decode=no_think",)
+    max_tokens: PositiveInt | None = None
+
+
 class Reporting(Strict):
     against: Names = ()
 
@@ -311,10 +339,24 @@ class Wandb(Strict):
     project: str
     entity: str | None
     group: str | None
+    upload: Annotated[tuple[Literal["problems", "rows", "adapter"], ...], BeforeValidator(_listed)] = ()
 
 
 class Settings(Strict):
-    task: Literal["train", "grpo", "evaluate", "score", "reprompt", "steer", "compare", "doctor"]
+    task: Literal[
+        "shorten",
+        "train",
+        "prune",
+        "grpo",
+        "evaluate",
+        "score",
+        "reprompt",
+        "steer",
+        "compare",
+        "doctor",
+        "status",
+        "clean",
+    ]
     out: Path
     seed: int = Field(ge=0, lt=2**32)
     rate: float
@@ -339,9 +381,13 @@ class Settings(Strict):
     objective: NamedPlugin = NamedPlugin(name="sft", function="train.objectives.sft.trainer")
     rounds: PositiveInt = 1
     rate_unit: Literal["steps", "tokens"] = "steps"
-    dry_run: bool = added(False)
-    export_rows: bool = added(False)
-    push: Push = added(Push())
+    dry_run: bool = False
+    export_rows: bool = False
+    push: Push = Push()
+    grader: Grader = Grader()
+    shorten: Shorten = Shorten()
+    name: str | None = Field(None, min_length=1, max_length=60)
+    match: str | None = None
 
     @field_validator("rate")
     @classmethod
@@ -355,9 +401,16 @@ class Settings(Strict):
         if self.evaluates and self.evaluate.samples > 1 and self.model.sampling.temperature == 0:
             raise ValueError("evaluate.samples above 1 needs model.sampling.temperature above 0")
         if self.model.quantize and (self.generate.engine == "vllm" or self.launch.uses_deepspeed):
-            raise ValueError("model.quantize=int8 works with neither vLLM nor DeepSpeed; unset one of them")
+            raise ValueError(
+                f"model.quantize={self.model.quantize} works with neither vLLM nor DeepSpeed; unset one of them"
+            )
         if self.evaluate.checkpoint and (self.task != "evaluate" or self.model.adapter):
             raise ValueError("evaluate.checkpoint is for recipe=evaluate, in place of model.adapter")
+        one_arm = self.decode.name != "plain" or self.model.adapter or self.model.adapter_scale != 1 or self.name
+        if self.task == "shorten" and (one_arm or self.data.evaluate_on != "test"):
+            raise ValueError(RACE_TAKES_NO_ARM)
+        if self.match and not (self.task == "train" and self.method.uses_rate and not self.method.prompt_suffix):
+            raise ValueError("match solves for the rate of a method that trains on rows pruned at one; this has none")
         if not self.trains:
             return self
         if self.rounds > 1 and (self.traces or self.task == "grpo"):
@@ -385,7 +438,29 @@ class Settings(Strict):
 
     @property
     def evaluates(self) -> bool:
-        return self.trains or self.task == "evaluate"
+        return self.trains or self.task in ("evaluate", "shorten")
+
+    @property
+    def reads_answers(self) -> bool:
+        """Whether it measures the probability of each trace's answer, which must then be short."""
+        if self.task in ("train", "prune"):
+            return "scores" in self.method.needs or bool(self.method.measure)
+        return self.task in ("score", "reprompt", "steer") or (self.task == "grpo" and self.grpo.reward == "tts")
+
+    @property
+    def training_sources(self) -> tuple[str, ...]:
+        return (self.traces,) if self.traces else self.data.train_sources
+
+    @property
+    def validation_size(self) -> int | None:
+        """A race needs validation problems, so unless told it takes as many as for the test. None is all."""
+        return self.data.validation_size or (self.data.test_size if self.task == "shorten" else 0)
+
+    @property
+    def tuned_folders(self) -> list[Path]:
+        """Where the weights of this job may be the result of earlier training."""
+        named = [self.model.name, self.model.adapter, self.grpo.adapter, self.evaluate.checkpoint]
+        return [Path(name) for name in named if name]
 
     def with_model(self, **changes: Any) -> Self:
         return self.model_copy(update={"model": self.model.model_copy(update=changes)})
@@ -395,13 +470,14 @@ class Settings(Strict):
         """The job's name in results and in W&B."""
         untuned = "base" if self.decode.name == "plain" else self.decode.name
         evaluated = "adapter" if self.model.adapter else "checkpoint" if self.evaluate.checkpoint else untuned
-        names = {"train": self.method.name, "grpo": f"grpo_{self.grpo.reward}", "evaluate": evaluated}
+        names = dict.fromkeys(("train", "prune"), self.method.name)
+        names |= {"grpo": f"grpo_{self.grpo.reward}", "evaluate": evaluated}
         return names.get(self.task, self.task)
 
     @property
     def effective_rate(self) -> float:
         """0 for a method that ignores the rate, so that a sweep trains and lists it once."""
-        return self.rate if self.task == "train" and self.method.uses_rate else 0.0
+        return self.rate if self.task in ("train", "prune") and self.method.uses_rate else 0.0
 
 
 def checked(kind: type[Checked], values: Any, *under: str) -> Checked:
@@ -419,6 +495,8 @@ def checked(kind: type[Checked], values: Any, *under: str) -> Checked:
 
 
 def validate(config: Any) -> Settings:
+    """A composed configuration as settings, or an error that names each bad key."""
+    refuse_secrets_in(config)
     settings = checked(Settings, config)
     if settings.trains and settings.model.adapter:  # checked here, because a later round sets it for its workers
         raise RunError("model.adapter is for scoring or evaluating; to train on, set grpo.adapter or export it")

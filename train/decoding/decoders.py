@@ -5,57 +5,42 @@ from collections.abc import Generator
 from dataclasses import replace
 from functools import cache
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
-from train.config.settings import Strict, checked
+from train.config.options import Budget, Concise, EarlyExit
 from train.decoding.dialogue import Dialogue, Reply, Task
 from train.decoding.request import Completion, Request
-from train.errors import RunError
+from train.errors import Unsuitable
 from tts import ChatFormat
 from tts.grading.answers import until_closing_brace
 
 _ANSWER_TOKENS = 64
-_KEY = "decode.options"
-
-
-class _Concise(Strict):
-    request: str
-
-
-class _Budget(Strict):
-    tokens: int
-    explain: bool
-
-
-class _EarlyExit(Strict):
-    before: Annotated[list[Annotated[str, Field(pattern=r"\S")]], Field(min_length=1)]
-    confidence: float = Field(ge=0, le=1)
-    explain: bool
 
 
 def plain(task: Task) -> Dialogue:
+    """Sample one response, up to the cap."""
     done = yield task.ask(task.prompt_ids(), task.cap)
     return Reply(done.ids, done.finished, chat=task.chat)
 
 
 def no_think(task: Task) -> Dialogue:
+    """Sample with the template's thinking switched off."""
     if not task.chat.thinks:
-        raise RunError("decode=no_think: this model's prompt shows no thinking to switch off; see model.markers")
+        raise Unsuitable("decode=no_think: this model's prompt shows no thinking to switch off; see model.markers")
     return plain(replace(task, chat=task.chat.without_thinking()))
 
 
 def concise(task: Task) -> Dialogue:
-    return plain(replace(task, suffix=f"{task.suffix}\n{checked(_Concise, task.options, _KEY).request}"))
+    """Sample after a request for brevity."""
+    return plain(replace(task, suffix=f"{task.suffix}\n{Concise(**task.options).request}"))
 
 
 def budget(task: Task) -> Dialogue:
     """Where a cap would only mark the response wrong, end its thinking and make it answer."""
-    options = checked(_Budget, task.options, _KEY)
+    options = Budget(**task.options)
     prompt, tokens = task.prompt_ids(), options.tokens
     if not 0 < tokens < task.cap:
-        raise RunError(f"decode.options.tokens={tokens} must be above 0 and below evaluate.max_tokens={task.cap}")
+        raise Unsuitable(f"decode.options.tokens={tokens} must be above 0 and below evaluate.max_tokens={task.cap}")
     done = yield task.ask(prompt, tokens)
     if done.finished:
         return Reply(done.ids, finished=True)
@@ -69,7 +54,7 @@ def budget(task: Task) -> Dialogue:
 
 def early_exit(task: Task) -> Dialogue:
     """Pause before each word that opens a new thought, and try the answer. Trials that fail count as tokens too."""
-    options = checked(_EarlyExit, task.options, _KEY)
+    options = EarlyExit(**task.options)
     prompt, pause = task.prompt_ids(), _first_tokens(task.chat, options.before)
     ids: list[int] = []
     discarded = 0

@@ -62,6 +62,8 @@ def converse(
     first = {key: replace(next(dialogue), key=key) for key, dialogue in dialogues.items()}
 
     def follow(done: Completion) -> Request | None:
+        if journal:
+            journal.ended(done)
         try:
             request = dialogues[done.key].send(done)
             while request.max_tokens < 1:  # the cap or the context is used up

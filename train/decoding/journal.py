@@ -6,21 +6,30 @@ new draw, which is likely to be shorter.
 
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from train.decoding.request import Request
+from train.decoding.request import Completion, Request
 from train.store.files import digest, json_line, read_jsonl
 
 _PIECE = 16  # tokens in a line, and so the most that a kill takes from a response
 
 
+def turn_name(request: Request) -> str:
+    """Equal for two requests that draw the same tokens, however many each may write."""
+    return digest([request.key, request.prompt_ids, request.seed])
+
+
 class Journal:
-    def __init__(self, folder: Path, keys: Collection[str]) -> None:
-        """`keys` are those of the responses that this process writes."""
+    """Stores tokens as they are written, and gives them back to the same request in a later process."""
+
+    def __init__(self, folder: Path, keys: Collection[str], turns: Mapping[str, list[int]] | None = None) -> None:
+        """`keys` are the responses that this process writes, and `turns` what they wrote under a lower cap."""
+        self.turns: dict[str, dict[str, list[int]]] = defaultdict(dict)  # by key: its completions, by `turn_name`
         self._file = folder / f"tokens-{uuid.uuid4().hex}.jsonl"  # a new one, so that nothing follows a torn line
-        self._earlier: dict[str, list[int]] = defaultdict(list)
+        # A turn's last token is drawn again, since the engine must see it to pause or stop there.
+        self._earlier = defaultdict(list, {name: ids[:-1] for name, ids in (turns or {}).items()})
         self._stored: dict[str, tuple[str, int]] = {}  # by key: the current request's name, and its tokens on disk
         pieces = (piece for file in folder.glob("tokens-*.jsonl") for piece in read_jsonl(file) if piece["key"] in keys)
         for piece in sorted(pieces, key=lambda piece: piece["start"]):
@@ -32,10 +41,14 @@ class Journal:
         if request.greedy:  # its log-probabilities are not stored, and it is short
             self._stored.pop(request.key, None)
             return request
-        name = digest([request.key, request.prompt_ids, request.seed])
-        begun = self._earlier.pop(name, [])
+        begun = self._earlier.pop(name := turn_name(request), [])[: request.max_tokens - 1]
         self._stored[request.key] = name, len(begun)
         return replace(request, begun=tuple(begun))
+
+    def ended(self, done: Completion) -> None:
+        """Remember a completion among its response's turns."""
+        if done.key in self._stored:
+            self.turns[done.key][self._stored[done.key][0]] = list(done.ids)
 
     def note(self, key: str, ids: Sequence[int], least: int = _PIECE) -> None:
         """`ids` are all that the current request has written, and it goes on after them."""

@@ -61,3 +61,4 @@ class Rewrite:
     suffix: str = ""  # follows the question in the prompt
     note: str | None = None  # rows are counted by their notes
     dropped: str | None = None  # why the example is not trained on; these are counted too
+    failed: bool = False  # the method found nothing to prune here. A run in which that holds for every row stops

@@ -1,6 +1,6 @@
 """Methods that keep a step together with the steps that it depends on."""
 
-from train.methods import Context, Example
+from train.methods import Context, Example, Rewrite
 from tts import prune_chain
 from tts.pruning.chain import answer_chain
 from tts.pruning.removal import remove_steps
@@ -11,6 +11,9 @@ def tts_chain(example: Example, context: Context) -> str:
     return prune_chain(example.scored, context.rate)
 
 
-def links(example: Example, context: Context) -> str:
+def links(example: Example, context: Context) -> Rewrite:
+    """Keep only the steps that the answer depends on."""
     kept = answer_chain(example.question, example.steps, example.final)
-    return remove_steps(example.head, example.steps, example.final, set(range(len(example.steps))) - kept)
+    if removed := set(range(len(example.steps))) - kept:
+        return Rewrite(remove_steps(example.head, example.steps, example.final, removed))
+    return Rewrite(example.response, note="the answer depends on every step", failed=True)

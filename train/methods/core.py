@@ -61,7 +61,7 @@ def _rewrite(example: Example, core: Core, rate: float, writing: _Writing) -> Re
         return Rewrite(example.response, dropped="unsettled_at_the_cap")
     # A problem that needed all its thinking stays: a model that saw only short ones stops too early on long ones.
     note = None if core.settled else "the answer never settled, so not cut"
-    return Rewrite(prune_core(core, rate, writing.final, writing.conclude), note=note)
+    return Rewrite(prune_core(core, rate, writing.final, writing.conclude), note=note, failed=not core.settled)
 
 
 def _random_jumps(tokens: Sequence[int], longest_skip: int, rng: random.Random) -> dict[tuple[int, int], float]:

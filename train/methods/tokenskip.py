@@ -29,7 +29,7 @@ def compress(example: Example, context: Context) -> Rewrite:
         return Rewrite(example.response, method.suffix(rate))
     short = compress_text(reasoning, rate, context.settings.compressor, context.chat, method.options["keep_digits"])
     if not short:
-        return Rewrite(example.response, note="compressed to nothing, so left whole")
+        return Rewrite(example.response, note="compressed to nothing, so left whole", failed=True)
     return Rewrite(example.head + short + reasoning[len(reasoning.rstrip()) :] + example.final, method.suffix(rate))
 
 

@@ -1,76 +1,89 @@
 """What makes two evaluations comparable, and what tells one arm from another."""
 
-from collections.abc import Sequence
+from pathlib import Path
 
 from train.config.dotted import flatten
+from train.config.settings import suffix_for
 from train.data.problems import pool_digest
-from train.pipeline.run import Run, Tuned
-from train.reporting.labels import grouped
-from train.reporting.records import Record, Result, Sample
-from train.rows import Problem, Trace, columns
+from train.pipeline.run import Run
+from train.reporting.records import Record
+from train.rows import columns
 from train.store.files import Row, digest
+from train.store.identity import adapter_fingerprint
+from train.store.origin import Origin, Tuned
 from train.store.stage import Stage
 
 
-def to_record(
-    run: Run,
-    benchmark: str,
-    problems: Sequence[Problem],
-    tuned: Tuned | None,
-    responses: Stage,
-    grades: Stage,
-    traces: list[Trace],
-) -> Record:
-    """`tuned` is None for the untuned model, whose method is its decoder."""
-    settings, dataset = run.settings, tuned.dataset if tuned else None
-    samples = grouped(traces, lambda trace: trace.question).values()
-    decode, decoder = settings.decode.name if run.decoder else "plain", run.decoder or {}
-    inside = tuned and tuned.adapter.resolve().is_relative_to(settings.out.resolve())
+def empty_record(run: Run, benchmark: str, tuned: Tuned | None) -> Record:
+    """An arm's record, before it has results. `tuned` is None for the untuned model, whose method is its decoder."""
+    settings, decoder = run.settings, run.decoder or {}
+    decode = settings.decode.name if decoder else "plain"
+    decoding = decoder.get("options", {}) | {key: decoder[key] for key in ("source", "cue") if key in decoder}
+    shared: Row = {"seed": settings.seed, "benchmark": benchmark, "model": public_name(settings.model.name)}
+    shared |= {"conditions": conditions(run), "results": {}, "name": settings.name if tuned or decoder else None}
+    if not tuned:
+        return Record(method="base" if decode == "plain" else decode, rate=0.0, decoding=decoding, **shared)
+    origin, folder, out = tuned.origin, tuned.adapter.resolve(), settings.out.resolve()
+    scale = settings.model.adapter_scale
     return Record(
-        method=tuned.method if tuned else "base" if decode == "plain" else decode,
-        rate=tuned.rate if tuned else 0.0,
-        seed=settings.seed,
-        benchmark=benchmark,
-        model=settings.model.name,
-        conditions=conditions(run),
-        training=tuned.training if tuned else {},
-        achieved_rate=dataset.summary["achieved_rate"] if dataset else None,
-        ungrounded=dataset.summary["ungrounded"] if dataset else None,
-        results={
-            digest(own[0].question): _result(own, problem) for own, problem in zip(samples, problems, strict=True)
-        },
-        evaluation=responses.name,
-        adapter=(f"{tuned.stage.name}/adapter" if inside else str(tuned.adapter)) if tuned else None,
-        decode=decode if tuned else "plain",
-        decoding=decoder.get("options", {}) | {key: decoder[key] for key in ("source", "cue") if key in decoder},
-        grades=grades.name,
-        dataset=dataset.name if dataset else None,
-        adapter_id=tuned.stage.name if tuned else None,
+        method=origin.method,
+        rate=origin.rate,
+        training=origin.training,
+        decode=decode,
+        decoding=decoding | ({} if scale == 1 else {"adapter_scale": scale}),
+        adapter_id=adapter_fingerprint(folder, out),
+        achieved_rate=origin.rows.get("achieved_rate"),
+        ungrounded=origin.rows.get("ungrounded"),
+        adapter=folder.relative_to(out).as_posix() if folder.is_relative_to(out) else str(tuned.adapter),
+        dataset=origin.dataset,
+        **shared,
     )
 
 
-def _result(traces: list[Trace], problem: Problem) -> Result:
-    samples = [
-        Sample(t.tokens or 0, float(t.correct), t.finished, t.thinking_tokens, t.answer, None, t.verdict == "timeout")
-        for t in traces
-    ]
-    return Result(samples, problem.gold, group=problem.group)
+def origin_of(run: Run, rows: Stage | None, steps: int | None) -> Origin:
+    """How this run makes its adapter."""
+    settings = run.settings
+    sources = ", ".join(map(public_name, settings.training_sources))
+    return Origin(
+        method=settings.arm,
+        rate=settings.effective_rate,
+        training=training(run),
+        seed=settings.seed,
+        model=run.model,
+        data=f"{len(run.problems.train)} {'responses' if settings.traces else 'problems'} from {sources}",
+        dataset=rows.name if rows else None,
+        rows=rows.summary if rows else {},
+        steps=steps,
+    )
+
+
+def suffix_of(origin: Origin) -> str:
+    """What follows the question, for an adapter that is told its rate in the prompt."""
+    return suffix_for(origin.training.get("method.prompt_suffix"), origin.rate)
+
+
+def public_name(source: str) -> str:
+    """A Hub id whole, and of a path or a pattern only its end, since cards and records are published."""
+    path = Path(source).expanduser()
+    is_hub_id = len(path.parts) == 2 and not source.startswith((".", "/")) and not path.parent.exists()
+    return source if is_hub_id else path.resolve().name
 
 
 def job_id(run: Run) -> str:
     """Equal for two jobs exactly when they would give the same results."""
     settings = run.settings
     test = {name: columns(problems, "question", "gold") for name, problems in run.problems.test.items()}
-    shared = [settings.task, settings.seed, settings.data.seed, conditions(run), test, training(run)]
-    own = settings.model_dump(mode="json", include={"reprompt", "steer"} & {settings.task})
-    added = filter(None, [run.decoder, settings.evaluate.checkpoint])
-    return digest([*shared, own, run.method, settings.arm, settings.effective_rate, *added])
+    shared = [settings.task, settings.seed, settings.data.seed, conditions(run), test, training(run), run.grader]
+    own = settings.model_dump(mode="json", include={"reprompt", "steer", "shorten"} & {settings.task})
+    arm = [settings.arm, settings.effective_rate, run.model, settings.model.adapter_scale, run.method, run.decoder]
+    return digest([*shared, own, *arm, settings.evaluate.checkpoint])
 
 
 def conditions(run: Run) -> Row:
+    """The untuned model and how it is evaluated. Arms are compared only where these are equal."""
     settings = run.settings
-    model = run.model | {"sampling": settings.model.sampling.model_dump()}
-    evaluate = settings.evaluate.model_dump(exclude={"checkpoint", "base"})
+    model = run.model | {"adapter": None, "sampling": settings.model.sampling.model_dump()}
+    evaluate = settings.evaluate.model_dump(include={"max_tokens", "samples"})
     return flatten({"model": model, "evaluate": evaluate, "generate": run.engine})
 
 
@@ -89,7 +102,7 @@ def training(run: Run) -> Row:
         if run.objective:
             own = {key: value for key, value in run.objective.items() if key != "function"}
             shaping |= {"objective": settings.objective.name, **flatten({"objective": own})}
-    if settings.task != "train" or "scores" in settings.method.needs or settings.method.measure:
+    if settings.task == "grpo" or settings.reads_answers:
         shaping |= flatten({"model": settings.model.model_dump(include={"cue", "merged_brace"})})
         shaping |= {"score.draws": settings.score.draws, "score.perturber": run.perturber}
     return shaping

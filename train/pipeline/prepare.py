@@ -1,97 +1,138 @@
-"""Check all that can be checked before a model loads, and pin down what the run is made of."""
+"""Turn settings into a run: read its problems, and pin down by content what it is made of."""
 
 import json
 import logging
 import os
-import subprocess
-import sys
+from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
 
 from safetensors import SafetensorError, safe_open
 
-from train.config.settings import Launch, NamedPlugin, Settings
-from train.data.problems import load_problems
+from train.config.options import OPTIONS
+from train.config.secrets import hidden
+from train.config.settings import NamedPlugin, Plugin, Settings, Strict, checked
+from train.data.overlap import was_seen
+from train.data.problems import Problems, load_problems
 from train.errors import RunError
 from train.methods.exemplars import fixed_exemplars
-from train.pipeline.run import Run, source_file
+from train.pipeline.checks import check_machine, check_prompts, require
+from train.pipeline.run import Run
 from train.store.files import Row, digest
-from train.store.identity import code_digest, file_hash, folder_fingerprint, format_1_fingerprint, identify
+from train.store.identity import adapter_fingerprint, code_digest, file_hash, identify
+from train.store.origin import read_origin
 
+_SHAPES_THE_MODEL = {"dtype", "trust_remote_code", "system", "instruction", "template_kwargs", "quantize", "markers"}
 _VLLM_RESOURCES = {"gpu_memory_utilization", "max_num_seqs", "max_num_batched_tokens", "enforce_eager", "swap_space"}
 
 log = logging.getLogger(__name__)
 
 
-def check_machine(settings: Settings) -> str:
-    """Refuse what is not installed or not there, and return the engine that generates."""
-    engine = settings.generate.engine
-    if engine == "auto":
-        engine = "vllm" if find_spec("vllm") and not settings.model.quantize else "transformers"
-    if engine == "vllm":
-        _require("vllm", "vllm", "generate.engine=vllm")
-    if settings.task == "grpo" and settings.grpo.engine == "vllm":
-        _require("vllm", "vllm", "grpo.engine=vllm")
-    if settings.launch.uses_deepspeed and (settings.trains or settings.task == "doctor"):
-        _require("deepspeed", "deepspeed", f"launch={settings.launch.strategy}")
-    if not settings.dry_run:  # which may be on a login node
-        _check_devices(settings.launch)
-    return engine
-
-
-def prepare(settings: Settings) -> Run:
+def prepare(settings: Settings, problems: Problems | None = None) -> Run:
+    """Check all that can be checked before a model loads. `problems` saves reading them again."""
     engine = check_machine(settings)
-    problems = load_problems(settings)
+    for key, adapter in (("model", settings.model.adapter), ("grpo", settings.grpo.adapter)):
+        for name in ("adapter_model.safetensors", "adapter_config.json"):
+            if adapter and not (adapter / name).exists():
+                raise RunError(f"{key}.adapter={adapter}: there is no {name} in that folder")
+    if problems is None:
+        seen = {key for folder in settings.tuned_folders if (origin := read_origin(folder)) for key in origin.seen}
+        problems = load_problems(settings, partial(was_seen, seen=seen) if seen else None)
     method, perturber = _identify_task(settings), _identify_perturber(settings)
     identity = identify("model.name", settings.model.name, settings.model.revision, settings.out)
-    shaping = {"dtype", "trust_remote_code", "system", "instruction", "template_kwargs", "quantize", "markers"}
-    model = settings.model.model_dump(mode="json", include=shaping)
-    model |= {"weights": identity.fingerprint, "adapter": _identify_adapter("model", settings)}
     if settings.task == "steer" and settings.steer.directions:
         method["directions"] = _identify_directions(settings, settings.steer.directions, identity.fingerprint)
-    decoder = _identify_plugin("decode", settings.decode, "train.decoding.decoders.plain")
-    if decoder and settings.decode.name not in ("no_think", "concise"):
+    decoder = _unless_default("decode", settings.decode, "plain")
+    if decoder and decoder["function"] not in ("no_think", "concise"):
         decoder["cue"] = settings.model.cue
-    objective = _identify_plugin("objective", settings.objective, "train.objectives.sft.trainer")
-    pinned = settings.with_model(revision=identity.revision)
-    return Run(pinned, problems, model, method, perturber, _identify_engine(settings, engine), decoder, objective)
+    run = Run(
+        settings.with_model(revision=identity.revision),
+        problems,
+        model=settings.model.model_dump(mode="json", include=_SHAPES_THE_MODEL) | {"weights": identity.fingerprint},
+        method=method,
+        perturber=perturber,
+        engine=_identify_engine(settings, engine),
+        decoder=decoder,
+        objective=_unless_default("objective", settings.objective, "sft"),
+    ).with_adapter(settings.model.adapter, settings.model.adapter_scale)
+    if function := settings.grader.function:
+        run = replace(run, grader=f"{function.rpartition('.')[2]} {code_digest(_source_of('grader', function))}")
+        _check_grader(run, function)
+    check_prompts(run)
+    return run
 
 
-def _identify_plugin(key: str, plugin: NamedPlugin, default: str) -> Row | None:
-    """None for the default, which format 1 did not name."""
-    if plugin.function == default:
+def _identify_plugin(key: str, plugin: Plugin, checks_itself: bool = False) -> Row:
+    """Ours is known by its short name, and its options are checked here. A user's is known by its source."""
+    file = _source_of(key, plugin.function)
+    if not file.resolve().is_relative_to(Path(__file__).resolve().parent.parent):
+        return {"function": plugin.function, "options": plugin.options, "source": code_digest(file)}
+    name = plugin.function.removesuffix(".trainer").rpartition(".")[2]
+    if not checks_itself:
+        checked(OPTIONS.get(name, Strict), plugin.options, f"{key}.options")
+    return {"function": name, "options": plugin.options}
+
+
+def _unless_default(key: str, plugin: NamedPlugin, default: str) -> Row | None:
+    identity = _identify_plugin(key, plugin)
+    if identity["function"] == default:
         return None
-    if default.endswith(f".{plugin.name}") or plugin.name == "base":
+    if plugin.name in (default, "base"):
         raise RunError(f"{key}.function={plugin.function} needs a name of its own in the results; set {key}.name")
-    file = _find_function(key, plugin.function)
-    return plugin.model_dump(exclude={"name"}) | ({} if _is_ours(file) else {"source": code_digest([file])})
+    return identity
 
 
-def _find_function(key: str, function: str) -> Path:
+def _source_of(key: str, function: str) -> Path:
     module = function.rpartition(".")[0]
-    if (file := source_file(module)) is None:
+    try:
+        spec = find_spec(module)
+    except ModuleNotFoundError:
+        spec = None
+    if not (spec and spec.origin):
         raise RunError(f"{key}.function={function}: cannot find {module}; is its folder on PYTHONPATH?")
-    return file
-
-
-def _is_ours(file: Path) -> bool:
-    return file.resolve().is_relative_to(Path(__file__).resolve().parent.parent)
+    return Path(spec.origin)
 
 
 def _identify_engine(settings: Settings, name: str) -> Row:
     options = {key: value for key, value in settings.generate.vllm.items() if key not in _VLLM_RESOURCES}
-    return {"engine": name, "vllm": options} if name == "vllm" and options else {"engine": name}
+    return {"engine": name, "vllm": hidden(options)} if name == "vllm" and options else {"engine": name}
 
 
 def _identify_task(settings: Settings) -> Row:
-    if settings.task == "train":
+    if settings.task in ("train", "prune"):
         return _identify_method(settings)
     if settings.task == "grpo":
-        return {"adapter": _identify_adapter("grpo", settings)}
+        return {"adapter": settings.grpo.adapter and adapter_fingerprint(settings.grpo.adapter, settings.out)}
     if settings.task == "reprompt" and "llmlingua" in settings.reprompt.baselines:
         return {"compressor": _identify_compressor(settings, "llmlingua in reprompt.baselines")}
     return {}
+
+
+def _identify_method(settings: Settings) -> Row:
+    method = settings.method
+    if method.check:
+        _source_of("method.check", method.check)
+        resolve_name(method.check)(settings)
+    identity = method.model_dump(mode="json", exclude={"name", "check"})
+    identity |= _identify_plugin("method", method, checks_itself=bool(method.check))
+    if method.measure:
+        identity["measure"] = _identify_plugin("method.measure", method.measure, checks_itself=bool(method.check))
+    if method.search and method.search.exemplars != "own":
+        identity["search"]["exemplars"] = digest(fixed_exemplars(method.search))
+    if settings.objective.name == "preference" and identity["function"] == "unpruned":
+        raise RunError("objective=preference has nothing to prefer under method=unpruned")
+    if settings.rate_unit == "tokens" and identity["function"] == "tts_chain":
+        raise RunError("method=tts_chain counts steps; set rate_unit=steps")
+    ratios = method.options.get("ratios")
+    if "ratios" in method.options and bool(ratios) != bool(method.prompt_suffix):
+        raise RunError("method.options.ratios and method.prompt_suffix go together; see method=tokenskip_published")
+    if ratios and round(1 - settings.rate, 6) not in ratios:
+        log.warning("rate=%g asks the model to keep a share that it is not trained on: %s", settings.rate, ratios)
+    if "compressor" in method.needs:
+        identity["compressor"] = _identify_compressor(settings, f"method={method.name}")
+    return identity
 
 
 def _identify_perturber(settings: Settings) -> Row | None:
@@ -103,85 +144,36 @@ def _identify_perturber(settings: Settings) -> Row | None:
     # Not the URL: the same model on another port writes the same rewritings.
     name = perturber.model
     model = name if perturber.url else identify("score.perturber.model", name, None, settings.out).fingerprint
-    return {"model": model, **perturber.model_dump(include={"max_tokens", "request"})}
+    return {"model": model, "max_tokens": perturber.max_tokens, "request": hidden(perturber.request)}
 
 
 def _identify_directions(settings: Settings, file: Path, weights: str) -> str:
-    folder, out = Path(settings.model.name), settings.out
     try:
         with safe_open(file, "np") as stored:
             origin = json.loads(stored.metadata()["metadata"])["model"]
     except (OSError, SafetensorError, LookupError, TypeError) as error:
         raise RunError(f"steer.directions={file} is not a directions file from recipe=steer: {error}") from error
-    if origin["weights"] not in (weights, folder.is_dir() and format_1_fingerprint(folder, out)):
+    if origin["weights"] != weights:
         raise RunError(f"steer.directions={file} comes from other weights ({origin['name']}, {origin['weights']})")
-    return file_hash(file, out)
+    return file_hash(file, settings.out)
 
 
 def _identify_compressor(settings: Settings, cause: str) -> str:
-    _require("llmlingua", "tokenskip", cause)
+    require("llmlingua", "tokenskip", cause)
     if not any(name in settings.compressor for name in ("bert-base-multilingual-cased", "xlm-roberta-large")):
         raise RunError(f"compressor={settings.compressor}: llmlingua knows its two models by name; keep that name")
     return identify("compressor", settings.compressor, None, settings.out).fingerprint
 
 
-def _identify_adapter(section: str, settings: Settings) -> str | None:
-    adapter = getattr(settings, section).adapter
-    if adapter and not (adapter / "adapter_model.safetensors").exists():
-        raise RunError(f"{section}.adapter={adapter}: there is no adapter_model.safetensors in that folder")
-    return folder_fingerprint(adapter, settings.out) if adapter else None
-
-
-def _identify_method(settings: Settings) -> Row:
-    method = settings.method
-    identity = method.model_dump(exclude={"name", "check"})
-    if method.check:
-        _find_function("method.check", method.check)
-        resolve_name(method.check)(settings)
-    if settings.objective.name == "preference" and method.function.endswith(".unpruned"):
-        raise RunError("objective=preference has nothing to prefer under method=unpruned")
-    if method.search and method.search.exemplars != "own":
-        identity["search"]["exemplars"] = digest(fixed_exemplars(method.search))
-    ratios = method.options.get("ratios")
-    if "ratios" in method.options and bool(ratios) != bool(method.prompt_suffix):
-        raise RunError("method.options.ratios and method.prompt_suffix go together; see method=tokenskip_published")
-    if ratios and round(1 - settings.rate, 6) not in ratios:
-        log.warning("rate=%g asks the model to keep a share that it is not trained on: %s", settings.rate, ratios)
-    if settings.rate_unit == "tokens" and method.function.endswith(".tts_chain"):
-        raise RunError("method=tts_chain counts steps; set rate_unit=steps")
-    if "compressor" in method.needs:
-        identity["compressor"] = _identify_compressor(settings, f"method={method.name}")
-    if method.measure:
-        _find_function("method.measure", method.measure.function)
-    # The edits of someone who is writing a method stand side by side in the table. Ours replace their stale rows.
-    file = _find_function("method", method.function)
-    if not (_is_ours(file) and file.stem in ("chain", "core", "ranking", "st_icl", "tokenskip")):
-        identity["source"] = digest(file.read_bytes().hex())
-    return identity
-
-
-def _require(package: str, extra: str, cause: str) -> None:
-    if find_spec(package) is None:
+def _check_grader(run: Run, function: str) -> None:
+    """Refuse a function that does not load, and data without short answers for work that reads one out."""
+    try:
+        resolve_name(function)
+    except Exception as error:
+        raise RunError(f"grader.function={function} does not load: {type(error).__name__}: {error}") from error
+    golds = [problem.gold for problem in run.problems.train]
+    if run.settings.reads_answers and 2 * sum(not 0 < len(gold) <= 100 or "\n" in gold for gold in golds) > len(golds):
         raise RunError(
-            f"{cause} needs {package}, which is not installed; in the checkout, run: pip install '.[{extra}]'"
+            f"{run.settings.arm} measures the probability of a short answer, and most of these problems have none; "
+            "use method=shortest, st_icl, tokenskip, entropy, surprisal or random, or grpo.reward=length"
         )
-
-
-def _check_devices(launch: Launch) -> None:
-    wanted = max(launch.processes, launch.gpus_per_model)
-    if wanted == 1:
-        return
-    gpus, cores = count_gpus(), os.cpu_count() or 1
-    key = "launch.processes" if wanted == launch.processes else "launch.gpus_per_model"
-    if gpus and wanted > gpus:
-        raise RunError(f"{key}={wanted}, but {gpus} GPUs are visible; set it to {gpus} or less")
-    if not gpus and launch.gpus_per_model > 1:
-        raise RunError(f"launch.gpus_per_model={launch.gpus_per_model}, but no GPU is visible; set it to 1")
-    if not gpus and wanted > cores:
-        raise RunError(f"{key}={wanted}, but no GPU is visible and there are {cores} cores; set it to {cores} or less")
-
-
-def count_gpus() -> int:
-    """Asked of a child, so that the command itself never loads torch or holds a GPU."""
-    ask = [sys.executable, "-P", "-c", "import torch; print(torch.cuda.device_count())"]
-    return int(subprocess.run(ask, stdout=subprocess.PIPE, text=True, check=True).stdout.split()[-1])

@@ -1,96 +1,108 @@
-"""A run: its settings with everything pinned down by content, which is what its stages are named by."""
+"""A run: its settings with everything pinned down by content, and its way into the store."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 
-import tts
 from train.config.settings import Settings
 from train.data.problems import Problems
 from train.errors import RunError
 from train.models.policy import Policy
+from train.reporting.records import OUR_GRADER
+from train.runtime.shards import share_out
+from train.runtime.worker import Job
 from train.store.files import Row
-from train.store.identity import code_digest, folder_fingerprint
-from train.store.stage import Stage, cached
+from train.store.identity import adapter_fingerprint, folder_fingerprint
+from train.store.stage import MANIFEST, Stage, cached, folder_of, open_stage
+from train.store.table import PARTS, Find, Table, by_key, grown, missing, read_table
 
 
-@dataclass(frozen=True)
-class Tuned:
-    """An adapter to evaluate, and its place in the results."""
+@dataclass
+class Unfinished(Exception):
+    """A dry run has come to work that is not stored."""
 
-    stage: Stage
-    adapter: Path
-    method: str
-    rate: float
-    training: Row
-    suffix: str = ""  # follows the question, for a method that is told its rate
-    dataset: Stage | None = None
+    folder: Path
+    count: int | None  # of the rows or optimiser steps that are left, where that is known
 
 
 @dataclass(frozen=True)
 class Run:
+    """One job. Each field after `problems` is an identity: all that decides a result, and no path or dotted name."""
+
     settings: Settings  # with the model's revision pinned
     problems: Problems
-    model: Row  # all that decides the model's probabilities for a question
-    method: Row  # the task's further inputs: for SFT, all that decides how the method rewrites a response
-    perturber: Row | None
-    engine: Row  # its name, and the options that change what it writes
+    model: Row = field(default_factory=dict)  # what decides the model's probabilities for a question
+    method: Row = field(default_factory=dict)  # the task's further inputs; for SFT, how a response is rewritten
+    perturber: Row | None = None
+    engine: Row = field(default_factory=dict)  # its name, and the options that change what it writes
     decoder: Row | None = None  # None for plain decoding
     objective: Row | None = None  # None for SFT
-    sources: Mapping[str, str | None] = field(default_factory=dict)  # of every stage: an earlier round's adapter
-    preview: Callable[..., Stage] | None = None  # in a dry run, it takes the place of `cached`
+    grader: str = OUR_GRADER
+    visited: list[Path] = field(default_factory=list)  # the folders that it has asked for, which a dry run shows
 
     @cached_property
     def policy(self) -> Policy:
         return Policy(self.settings)
 
-    def stage(
-        self, name: str, inputs: Row, work: Callable[[Path], Row], sources: Mapping[str, str | None] | None = None
-    ) -> Stage:
-        """As `cached`, and nothing is kept of work during which the model's files changed."""
+    def with_adapter(self, adapter: Path | None, scale: float = 1.0) -> "Run":
+        """The same run, on the model with this adapter applied."""
+        identity = adapter and adapter_fingerprint(adapter, self.settings.out) + (f" x {scale:g}" * (scale != 1))
+        settings = self.settings.with_model(adapter=adapter, adapter_scale=scale)
+        return replace(self, settings=settings, model=self.model | {"adapter": identity})
 
-        def guarded(folder: Path) -> Row:
-            self._check_weights(None)
-            try:
-                return work(folder)
-            finally:
-                self._check_weights(folder)
+    def folder(self, kind: str, inputs: Row) -> Path:
+        """Where the stage or table with these inputs is kept."""
+        self.visited.append(folder_of(self.settings.out, kind, inputs))
+        return self.visited[-1]
 
-        sources = {**self.sources, **(sources or {})}
-        if self.settings.dry_run:
-            assert self.preview
-            return self.preview(name, inputs, work, sources)
-        return cached(self.settings.out, name, inputs, guarded, sources)
+    def stage(self, kind: str, inputs: Row, work: Callable[[Path], Row], count: int | None = None) -> Stage:
+        """The stage with these inputs. If it is not stored, `work` fills its folder and returns a summary."""
+        folder = self.folder(kind, inputs)
+        if not self.settings.dry_run:
+            return cached(folder, inputs, lambda _: self._on_unchanged_weights(lambda: work(folder), folder) or {})
+        if not (folder / MANIFEST).exists():
+            raise Unfinished(folder, count)
+        return open_stage(folder)
 
-    def on_top_of(self, tuned: Stage) -> "Run":
-        """The next round, whose model is this one with an adapter."""
-        settings = self.settings.with_model(adapter=tuned.folder / "adapter")
-        model = self.model | {"adapter": tuned.name}
-        return replace(self, settings=settings, model=model, sources={tuned.name: tuned.content})
+    def table(
+        self,
+        kind: str,
+        inputs: Row,
+        items: Sequence[Row],
+        work: Callable[[Job], None],
+        arguments: Row | None = None,
+        find: Find = by_key,
+    ) -> Table:
+        """A row for each item, from the table with these inputs. Workers run `work` on the items that it lacks."""
+        folder = self.folder(kind, inputs)
 
-    def _check_weights(self, tainted: Path | None) -> None:
-        folder = Path(self.settings.model.name)
-        if folder.is_dir() and folder_fingerprint(folder, self.settings.out) != self.model["weights"]:
-            if tainted:
-                shutil.rmtree(tainted)
-            raise RunError(f"the files of {folder} changed while this command ran; start it again")
+        def compute(todo: list[Row]) -> None:
+            self._on_unchanged_weights(
+                lambda: share_out(work, folder, self.settings, todo, arguments or {}), folder / PARTS
+            )
 
+        if not self.settings.dry_run:
+            return grown(folder, inputs, items, compute, find)
+        stored = read_table(folder)
+        if todo := missing(stored, items, find):
+            raise Unfinished(folder, len(todo))
+        return Table(folder, [row for item in items if (row := find(stored, item))])
 
-def source_file(module: str) -> Path | None:
-    try:
-        spec = find_spec(module)
-    except ModuleNotFoundError:
-        return None
-    return Path(spec.origin) if spec and spec.origin else None
+    def _on_unchanged_weights(self, work: Callable[[], Row | None], written: Path) -> Row | None:
+        """Do the work, and keep nothing of what it has `written` if the model's files changed meanwhile."""
+        model = Path(self.settings.model.name)
+        changed = RunError(f"the files of {model} changed while this command ran; start it again")
 
+        def has_changed() -> bool:
+            return model.is_dir() and folder_fingerprint(model, self.settings.out) != self.model["weights"]
 
-def module_code(*modules: str) -> str:
-    return code_digest(filter(None, map(source_file, modules)))
-
-
-def library_code(file: str, *modules: str) -> str:
-    """A digest of a file, some modules, and all that the library knows of text."""
-    return code_digest([Path(file), *filter(None, map(source_file, modules)), *Path(tts.__file__).parent.rglob("*.py")])
+        if has_changed():
+            raise changed
+        try:
+            return work()
+        finally:
+            if has_changed():
+                shutil.rmtree(written)
+                raise changed

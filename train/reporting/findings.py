@@ -24,7 +24,7 @@ def record_finding(settings: Settings, stage: Stage) -> Finding:
     """Add a finished analysis to the folder's report."""
     model, adapter = Path(settings.model.name).name, settings.model.adapter
     tuned = f" + {(adapter.parent if adapter.name == 'adapter' else adapter).name}" if adapter else ""
-    label = f"{model}{tuned} on {Path(settings.traces or settings.data.train).stem}"
+    label = f"{model}{tuned} on {', '.join(Path(source).stem for source in settings.training_sources)}"
     finding = Finding(stage.folder.name, label, stage.summary)
     write_json(settings.out / "findings" / f"{finding.stage}.json", asdict(finding))
     return finding

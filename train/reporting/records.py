@@ -7,7 +7,7 @@ when they are read, so results from other commands, folders and machines can be 
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import TypeVar
@@ -79,8 +79,8 @@ class Record:
     saved: float = 0.0  # when, in seconds since 1970
 
     def __post_init__(self) -> None:
-        if not self.results or not all(result.samples for result in self.results.values()):
-            raise ValueError("a record has a sample for each of at least one problem")
+        if not all(result.samples for result in self.results.values()):
+            raise ValueError("a record has a sample for each of its problems")
 
     @cached_property
     def key(self) -> str:
@@ -136,14 +136,26 @@ class Record:
         }
 
 
+def stored_record(out: Path, key: str) -> Record | None:
+    """What the folder holds of one record, as it was graded then."""
+    return next(iter(_merged(read_all(out / "results", Record, f"{key}-*.json"))), None)
+
+
 def save_record(out: Path, record: Record) -> None:
     """Add to the folder's results whatever in `record` is new or has changed."""
-    stored = _merged(read_all(out / "results", Record, f"{record.key}-*.json"))
-    known = stored[0].results if stored else {}
-    record = replace(record, name=record.name or (stored[0].name if stored else None))
-    news = [problem for problem, result in record.results.items() if known.get(problem) != result]
-    if news or replace(stored[0], results=record.results, saved=record.saved) != record:
+    stored = stored_record(out, record.key) or replace(record, results={})
+    is_kept = stored.adapter and (out / stored.adapter).exists()  # then `record` may name a copy of it
+    record = replace(record, name=record.name or stored.name, adapter=stored.adapter if is_kept else record.adapter)
+    news = [problem for problem, result in record.results.items() if stored.results.get(problem) != result]
+    if news or replace(stored, results=record.results, saved=record.saved) != record:
         write_piece(out, replace(record.only(news or list(record.results)[:1]), saved=time.time()))
+
+
+def note_source(out: Path, benchmark: str, questions: Iterable[str]) -> None:
+    """Note which problems a benchmark's source holds now, so that results for any others are shown apart."""
+    file, problems = out / ".sources" / digest(benchmark), list(map(digest, questions))
+    if not (file.exists() and read_json(file)["problems"] == problems):
+        write_json(file, {"benchmark": benchmark, "problems": problems}, indent=None)
 
 
 def write_piece(out: Path, record: Record) -> None:
@@ -157,9 +169,12 @@ def load_records(out: Path) -> list[Record]:
     pieces = sorted(read_all(out / "results", Record), key=lambda piece: piece.saved)
     golds = {(p.benchmark, problem): r.gold for p in pieces for problem, r in p.results.items() if r.gold is not None}
     records = [
-        replace(r, results={p: _regraded(result, golds.get((r.benchmark, p))) for p, result in r.results.items()})
+        replace(r, results={p: regraded(result, golds.get((r.benchmark, p))) for p, result in r.results.items()})
         for r in _merged(pieces)
     ]
+    notes = map(read_json, out.glob(".sources/[!.]*"))
+    sources = {note["benchmark"]: set(note["problems"]) for note in notes}
+    records = [part for record in records for part in _by_source(record, sources.get(record.benchmark))]
     return sorted(
         records,
         key=lambda r: (r.method != "base", r.method, r.decode != "plain", r.decode, r.rate, r.seed, r.benchmark),
@@ -201,15 +216,27 @@ def _merged(pieces: list[Record]) -> list[Record]:
     return [replace(piece, results=results[key]) for key, piece in latest.items()]
 
 
-def _regraded(result: Result, gold: str | None) -> Result:
+def _by_source(record: Record, source: set[str] | None) -> list[Record]:
+    """A record, and apart from it the results for problems that have since left its source."""
+    present = record.only(problem for problem in record.results if source is None or problem in source)
+    gone = record.only(problem for problem in record.results if problem not in present.results)
+    return [part for part in (present, replace(gone, benchmark=f"former {record.benchmark}")) if part.results]
+
+
+def regraded(result: Result, gold: str | None) -> Result:
     """The result as today's grader judges its stored answers against the latest gold."""
     if gold is None or result.gold is None or result.grading == (gold, OUR_GRADER):
         return result
     if not result.grader.startswith("ttsprune "):  # only the user's own function can say what its verdict is
         return result
-    verdicts = [sample.answer and compare(sample.answer, gold_answer(gold)) for sample in result.samples]
+    verdicts = [sample.answer and _verdict(sample.answer, gold) for sample in result.samples]
     samples = [
         replace(sample, correct=float(verdict == Verdict.CORRECT), timed_out=verdict == Verdict.TIMEOUT)
         for sample, verdict in zip(result.samples, verdicts, strict=True)
     ]
     return replace(result, samples=samples, gold=gold, grader=OUR_GRADER)
+
+
+@cache
+def _verdict(answer: str, gold: str) -> Verdict:
+    return compare(answer, gold_answer(gold))

@@ -7,22 +7,27 @@ import logging
 import netrc
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 from urllib.parse import urlparse
 
 from train.config.dotted import flatten
+from train.config.secrets import shown
 from train.config.settings import Settings
 from train.errors import first_line
-from train.pipeline.arms import job_id
+from train.pipeline.arms import job_id, public_name
 from train.pipeline.run import Run
 from train.reporting.comparison import against_base
 from train.reporting.findings import Finding
+from train.reporting.labels import grouped
 from train.reporting.problems import side_by_side
 from train.reporting.records import Record, load_records
+from train.reporting.report import Report
 from train.reporting.sections import sections_of
 from train.store.files import ROWS, Row, digest, locked, read_json, read_jsonl, write_json
 from train.store.stage import Stage
@@ -50,13 +55,13 @@ def _guarded(action: Callable[..., None]) -> Callable[..., None]:
 class Tracker:
     """Logs to one run. Without a run, or after a failure, its methods do nothing."""
 
-    def __init__(self, run: Any = None, out: Path = Path()) -> None:
-        self.run, self.out, self.broken = run, out, False
+    def __init__(self, run: Any = None, out: Path = Path(), upload: tuple[str, ...] = ()) -> None:
+        self.run, self.out, self.upload, self.broken = run, out, upload, False
         self._logged_step = int(run.summary.get("train/step", 0)) if run else 0  # above 0 in a resumed online run
 
     @_guarded
     def follow_training(self, folder: Path) -> None:
-        """The steps of the training log that are new."""
+        """Log the steps of a training log that are new."""
         for file in folder.glob("log.jsonl"):
             for entry in read_jsonl(file):
                 if entry["step"] > self._logged_step:
@@ -64,13 +69,18 @@ class Tracker:
                     self._logged_step = entry["step"]
 
     @_guarded
-    def log_scores(self, scores: Stage) -> None:
-        """The scoring stage's summary."""
-        self.run.summary.update(flatten(scores.summary, "score/"))
+    def log_scores(self, summary: Row) -> None:
+        """Log the figures of the scoring stage."""
+        self.run.summary.update(flatten(summary, "score/"))
+
+    @_guarded
+    def log_figures(self, figures: Row) -> None:
+        """Log the job's overall figures, which a W&B sweep can optimise."""
+        self.run.log(figures)
 
     @_guarded
     def log_finding(self, finding: Finding) -> None:
-        """An analysis, as the report shows it."""
+        """Log an analysis as the report shows it."""
         import wandb
 
         [section] = sections_of([finding])
@@ -86,8 +96,10 @@ class Tracker:
 
     @_guarded
     def log_dataset(self, dataset: Stage) -> None:
-        """The training rows: their summary, the first before and after, and all as an artifact."""
+        """Log the training rows' summary. With `rows` in `wandb.upload`, also show the first and upload all."""
         self.run.summary.update(flatten(dataset.summary, "dataset/") | {"dataset/requested_rate": self.run.config.rate})
+        if "rows" not in self.upload:
+            return
         columns = ["question", "original", "response", "original_tokens", "tokens", "note"]
         rows = read_jsonl(dataset.folder / ROWS, limit=_TRAINING_ROWS)
         self.run.log({"dataset/examples": _table([{column: row[column] for column in columns} for row in rows])})
@@ -95,26 +107,38 @@ class Tracker:
 
     @_guarded
     def log_adapter(self, tuned: Stage) -> None:
-        """As an artifact."""
-        self._log_artifact(tuned, "adapter", "model", sorted((tuned.folder / "adapter").glob("adapter_*")))
+        """Upload the adapter as a versioned artifact, if `wandb.upload` names it."""
+        if "adapter" in self.upload:
+            self._log_artifact(tuned, "adapter", "model", sorted((tuned.folder / "adapter").glob("adapter_*")))
 
     @_guarded
     def log_evaluation(self, record: Record) -> None:
-        """Its figures, its change against base, and each response beside base's."""
+        """Log an arm's figures and its change against base, and if asked, each response beside base's."""
         base, change = against_base(record, load_records(self.out)) or (None, None)
         values = record.metrics() | (change.columns() if change else {})
-        if rows := side_by_side(self.out, record, base):
+        if "problems" in self.upload and (rows := side_by_side(self.out, record, base)):
             rows.sort(key=lambda row: row["change"] not in ("regression", "gain") and not row["capped"])
             values |= {"problems": _table(rows[:_RESPONSES]), "problems_left_out": len(rows[_RESPONSES:])}
-        self.run.log(flatten(values, f"{'base' if record.method == 'base' else 'eval'}/{record.benchmark}/"))
+        sides = ["base"] * (record.method == "base") + ["eval"] * (
+            record.method == self.run.config["method"] or record.method != "base"
+        )
+        self.run.log(
+            {key: value for side in sides for key, value in flatten(values, f"{side}/{record.benchmark}/").items()}
+        )
 
     @_guarded
-    def log_comparison(self, rows: list[Row], plots: list[Path], differences: list[Row]) -> None:
-        """The rows of results.csv and of comparison.csv, and the plots."""
+    def log_report(self, report: Report) -> None:
+        """Log the rows of results.csv and of comparison.csv, the verdict, the plots and W&B's own charts."""
         import wandb
 
-        tables = {name: _table(each) for name, each in (("comparison", rows), ("differences", differences)) if each}
-        self.run.log(tables | {plot.stem: wandb.Image(str(plot)) for plot in plots})
+        tables = {"comparison": report.rows, "differences": report.differences}
+        media = {name: _table(rows) for name, rows in tables.items() if rows} | _charts(report.rows)
+        self.run.log(media | {plot.stem: wandb.Image(str(plot)) for plot in report.plots})
+        if decision := report.decision:
+            verdict = replace(decision, settle=None).sentences()  # the command holds local paths
+            self.run.summary.update(
+                {"chosen": decision.chosen, "confirmed": decision.confirmed, "verdict": " ".join(verdict)}
+            )
 
     def _log_artifact(self, stage: Stage, suffix: str, kind: str, files: list[Path]) -> None:
         import wandb
@@ -128,58 +152,84 @@ class Tracker:
 
 
 @contextmanager
-def track(run: Run, group: str, sweep: bool = False) -> Iterator[Tracker]:
-    """The job's run. A sweep logs a job that an earlier command finished again, so that its group is whole."""
+def track(run: Run) -> Iterator[Tracker]:
+    """Open the job's run."""
     settings = run.settings
-    config = flatten(settings.model_dump(mode="json", exclude={"wandb"}))
+    config = flatten(shown(settings.model_dump(mode="json", exclude={"wandb"})))
     # No dots: W&B's filters read a dot as nesting.
     config = {key.replace(".", "/"): value for key, value in config.items()}
-    config |= {"method": settings.arm, "rate": settings.effective_rate, "model": settings.model.name}
+    config |= {"method": settings.arm, "rate": settings.effective_rate, "model": public_name(settings.model.name)}
     model, rate = Path(settings.model.name).name, f"rate{settings.rate:g}" if settings.effective_rate else ""
     decoder = settings.decode.name if run.decoder and settings.decode.name != settings.arm else ""
-    name = "-".join(filter(None, [model, settings.arm, rate, decoder, f"seed{settings.seed}"]))
+    scale = f"scale{settings.model.adapter_scale:g}" * (settings.model.adapter_scale != 1)
+    arm = [settings.name] if settings.name else [settings.arm, rate, scale, decoder]
+    name = "-".join(filter(None, [model, *arm, f"seed{settings.seed}"]))
     tags = [settings.task, model, settings.arm, rate, decoder, *run.problems.test]
     options: Row = {"name": name, "job_type": settings.task, "config": config}
-    with _session(settings, job_id(run), group, sweep, tags, **options) as tracker:
+    with _session(settings, job_id(run), tags, **options) as tracker:
         yield tracker
 
 
-def log_summary(
-    settings: Settings, group: str, rows: list[Row], plots: list[Path], differences: Sequence[Row] = ()
-) -> None:
-    """The run that ends a sweep."""
-    key, sweep = digest([rows, differences]), settings.task != "compare"
-    with _session(settings, key, group, sweep, ["summary"], name="summary", job_type="summary") as tracker:
-        tracker.log_comparison(rows, plots, list(differences))
+def log_summary(settings: Settings, report: Report) -> None:
+    """Log the run that ends a sweep, a race or a comparison."""
+    key = digest([report.rows, report.differences, report.verdict])
+    with _session(settings, key, ["summary"], name="summary", job_type="summary") as tracker:
+        tracker.log_report(report)
 
 
 def mode_of(settings: Settings) -> str:
-    """As asked, but offline where online would need a login."""
-    mode = settings.wandb.mode or os.environ.get("WANDB_MODE", "online")
-    return "offline" if mode == "online" and not _logged_in() else mode
+    """`wandb.mode`, or else W&B's own setting; but offline where online would need a login."""
+    if (mode := settings.wandb.mode or os.environ.get("WANDB_MODE")) in ("offline", "disabled"):
+        return mode
+    import wandb
+
+    # Not through `wandb.setup` or `wandb.login`, which start a service, rewrite settings or call the server.
+    folder = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
+    own = wandb.Settings(settings_system=str(folder / "settings"), silent=True)
+    own.update_from_system_settings()  # `wandb offline` and `wandb disabled` write to the working folder's
+    own.update_from_env_vars(dict(os.environ))
+    mode = settings.wandb.mode or {"dryrun": "offline", "run": "online"}.get(own.mode, own.mode)
+    return "offline" if mode not in ("offline", "disabled") and not _is_logged_in(own) else mode
+
+
+def _charts(rows: list[Row]) -> Row:
+    """Accuracy and tokens against rate, and accuracy against tokens, with a line for each method."""
+    import wandb
+
+    charts, panels = {}, grouped(rows, lambda row: (row["benchmark"], row["conditions"]))
+    for (benchmark, conditions), same in panels.items():
+        points, highest = [], max(row["rate"] for row in same)
+        for name, seeds in grouped(same, lambda row: row["name"]).items():
+            rate, figures = seeds[0]["rate"], [fmean(row[key] for row in seeds) for key in ("accuracy", "tokens")]
+            line = name.replace(f" {rate:g}", "", 1) if rate else name
+            is_level = not any(row["rate"] for row in same if row["method"] == seeds[0]["method"])  # it has no rate
+            points += [[line, place, *figures] for place in ({0.0, highest} if is_level else {rate})]
+        table = wandb.Table(columns=["method", "rate", "accuracy", "tokens"], data=sorted(points))
+        title = benchmark + f" {conditions[:4]}" * (sum(other == benchmark for other, _ in panels) > 1)
+        for x, y in (("rate", "accuracy"), ("rate", "tokens"), ("tokens", "accuracy")):
+            charts[f"charts/{title}/{y}_by_{x}"] = wandb.plot.line(table, x, y, "method", f"{title}: {y} by {x}")
+    return charts
 
 
 @contextmanager
-def _session(
-    settings: Settings, key: str, group: str, sweep: bool, tags: list[str], **options: Any
-) -> Iterator[Tracker]:
-    """The run for `key`: continued if it was interrupted, and logged again only for another sweep's group."""
+def _session(settings: Settings, key: str, tags: list[str], **options: Any) -> Iterator[Tracker]:
+    """The run for `key`: continued if it was interrupted, and once it has finished, not logged again."""
     mode, target = mode_of(settings), settings.wandb.model_dump(include={"project", "entity"})
-    name, group = f"wandb-{digest([key, mode, target, settings.wandb.group])}", settings.wandb.group or group
+    # A sweep's agent waits for a run of this id, even where the trial repeats an earlier one.
+    trial = os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
+    name = f"wandb-{digest([key, mode, target, settings.wandb.group, settings.wandb.upload, trial])}"
     note = settings.out / ".tracking" / f"{name}.json"
     with locked(settings.out, name):
         # The id is random: another `out` with equal settings is another run.
-        fresh = {"id": os.urandom(6).hex(), "finished": False}
-        state = read_json(note) if note.exists() else fresh
-        if state["finished"] and sweep and not settings.wandb.group and state.get("group") != group:
-            state = fresh | {"reused": True}
+        state = read_json(note) if note.exists() else {"id": trial or os.urandom(6).hex(), "finished": False}
         if mode == "disabled" or state["finished"]:
             yield Tracker()
             return
-        write_json(note, state := state | {"group": group})
-        tags = [*os.environ.get("WANDB_TAGS", "").split(","), *tags, "reused" if state.get("reused") else ""]
-        tags = list(dict.fromkeys(tag[:_TAG_LENGTH] for tag in tags if tag))
-        tracker = _start(settings.out, mode, id=state["id"], group=group, tags=tags, **target, **options)
+        write_json(note, state)
+        tags = list(
+            dict.fromkeys(tag[:_TAG_LENGTH] for tag in [*os.environ.get("WANDB_TAGS", "").split(","), *tags] if tag)
+        )
+        tracker = _start(settings, mode, id=state["id"], group=_group(settings), tags=tags, **target, **options)
         exit_code = 1
         try:
             yield tracker
@@ -195,7 +245,18 @@ def _session(
                     log.warning("W&B could not finish its run: %s", first_line(error))
 
 
-def _start(out: Path, mode: Any, **options: Any) -> Tracker:
+def _group(settings: Settings) -> str:
+    """Unless one is named, all commands that share an `out` share a group."""
+    if named := settings.wandb.group or os.environ.get("WANDB_RUN_GROUP"):
+        return named
+    with locked(settings.out, "group"):
+        if not (file := settings.out / ".tracking" / "group.json").exists():
+            write_json(file, {"group": f"{settings.out.resolve().name}-{os.urandom(3).hex()}"})
+        return str(read_json(file)["group"])
+
+
+def _start(settings: Settings, mode: Any, **options: Any) -> Tracker:
+    out = settings.out
     # Artifacts are staged here; an offline run cannot be synced without them.
     os.environ.setdefault("WANDB_DATA_DIR", str(out.resolve() / "wandb"))
     try:
@@ -208,10 +269,10 @@ def _start(out: Path, mode: Any, **options: Any) -> Tracker:
         run.define_metric("train/*", step_metric="train/step")
         if mode == "online":
             log.info("W&B: %s", run.url)
-        return Tracker(run, out)
+        return Tracker(run, out, settings.wandb.upload)
     except Exception as error:
         log.warning("W&B could not start %s: %s", mode, first_line(error))
-        return _start(out, "offline", **options) if mode == "online" else Tracker()
+        return _start(settings, "offline", **options) if mode == "online" else Tracker()
 
 
 def _table(rows: list[Row]) -> Any:
@@ -220,19 +281,11 @@ def _table(rows: list[Row]) -> Any:
     return wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
 
 
-def _logged_in() -> bool:
-    """Not through `wandb.login`, which rewrites the user's settings and may call the server."""
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+def _is_logged_in(own: Any) -> bool:
+    """Whether W&B's settings hold a credential, or .netrc has one for their server, where `wandb login` puts it."""
+    if own.api_key or own.identity_token_file:
         return True
-    import wandb
-
-    # `wandb login --host` keeps a server's address in W&B's settings file, and its key in .netrc.
-    folder = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
-    stored = wandb.Settings(settings_system=str(folder / "settings"), silent=True)
-    stored.update_from_system_settings()
-    if stored.api_key:
-        return True
-    host = urlparse(os.environ.get("WANDB_BASE_URL") or stored.base_url).netloc
+    host = urlparse(own.base_url).netloc
     with suppress(OSError, netrc.NetrcParseError):
         return host in netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc").hosts
     return False

@@ -39,12 +39,14 @@ def run_worker(
     job = {"worker": worker, "layout": layout, "settings": settings.model_dump(mode="json"), "arguments": arguments}
     spec.write_text(json.dumps(job))
     command = [*_python(settings.launch, layout), "-m", "train.runtime.worker", str(spec.resolve())]
-    with _own_gpus(settings, layout) as gpus:
-        status = _supervise(command, _environment(settings.launch, layout) | gpus, poll)
+    try:
+        with _own_gpus(settings, layout) as gpus:
+            status = _supervise(command, _environment(settings.launch, layout) | gpus, poll)
+    finally:
+        spec.unlink(missing_ok=True)  # it alone holds the settings that are not published
     if status:
         cause = error_file.read_text() if error_file.exists() else _silent_death(status)
         raise RunError(f"{folder.name} failed: {cause}")
-    spec.unlink()
 
 
 def _own_gpus(settings: Settings, layout: Layout) -> contextlib.AbstractContextManager[dict[str, str]]:

@@ -1,10 +1,9 @@
 """What a model or a piece of code is, by content, so that a changed one never reuses another's results."""
 
 import ast
+import json
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import xxhash
@@ -12,7 +11,7 @@ import xxhash
 from train.errors import RunError, first_line
 from train.store.files import digest, read_json, write_json
 
-_MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".tiktoken", ".py"}
+MODEL_SUFFIXES = {".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".tiktoken", ".py"}
 _READ_BY_LOADERS = re.compile(
     r".*\.(safetensors|jinja|model|tiktoken|index\.json)|(pytorch_|adapter_)?model.*\.bin|(vocab|merges).*|tokenizer.*"
     r"|((adapter|generation)_)?config\.json|(special_tokens_map|added_tokens|chat_template|tekken)\.json"
@@ -22,6 +21,8 @@ _REMEMBER_FROM_BYTES = 64 * 2**20
 
 @dataclass(frozen=True)
 class Identity:
+    """Which weights a model's name stands for."""
+
     fingerprint: str
     revision: str | None  # the Hub commit that every stage of this run loads
 
@@ -46,37 +47,27 @@ def identify(key: str, name: str, revision: str | None, out: Path) -> Identity:
 
 
 def folder_fingerprint(folder: Path, out: Path) -> str:
-    """Of the files that loading reads, so that notes and logs beside them change nothing."""
+    """A digest of the files that loading a model reads, so that notes and logs beside them change nothing."""
     own_code = any(b"auto_map" in file.read_bytes() for file in folder.glob("*config.json"))
-    files = [file for file in folder.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file()]
+    files = [file for file in folder.iterdir() if file.suffix in MODEL_SUFFIXES and file.is_file()]
     read = [file for file in files if _READ_BY_LOADERS.fullmatch(file.name) or (own_code and file.suffix == ".py")]
-    fingerprint = digest({file.name: file_hash(file, out) for file in read})
-    alias = out / ".hashes" / f"model-{fingerprint}"
-    if len(read) < len(files) and not alias.exists():
-        old = format_1_fingerprint(folder, out)
-        if any(old.encode() in manifest.read_bytes() for manifest in out.glob("*/manifest.json")):
-            write_json(alias, {"hash": old})
-    return str(read_json(alias)["hash"]) if alias.exists() else fingerprint
+    return digest({file.name: file_hash(file, out) for file in read})
 
 
-def format_1_fingerprint(folder: Path, out: Path) -> str:
-    """It counted every file that might be a model's. Stages stored under it go on under it."""
-    files = [file for file in folder.iterdir() if file.suffix in _MODEL_SUFFIXES and file.is_file()]
-    return digest({file.name: file_hash(file, out) for file in files})
+def adapter_fingerprint(folder: Path, out: Path) -> str:
+    """A digest of an adapter's weights and of the options that say how they act, wherever it is kept."""
+    config = json.loads((folder / "adapter_config.json").read_bytes())
+    acting = {key: config.get(key) or None for key in ("lora_alpha", "alpha_pattern", "use_rslora", "use_dora")}
+    return digest([file_hash(folder / "adapter_model.safetensors", out), acting])
 
 
-def code_digest(files: Iterable[Path]) -> str:
-    """Of Python files, whatever their names, comments, docstrings and layout."""
-    return digest(sorted(_code(file.read_bytes()) for file in files))
-
-
-@cache
-def _code(source: bytes) -> str:
-    tree = ast.parse(source)
+def code_digest(file: Path) -> str:
+    """A digest of a user's Python file, whatever its name, comments, docstrings and layout."""
+    tree = ast.parse(file.read_bytes())
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             del node.body[0]
-    return ast.unparse(tree)
+    return digest([ast.unparse(tree)])
 
 
 def file_hash(file: Path, out: Path) -> str:

@@ -2,53 +2,45 @@
 
 import random
 from collections import defaultdict
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from train.config.settings import Settings
-from train.errors import RunError
 from train.pipeline.run import Run
-from train.pipeline.stages.generate import generate
-from train.pipeline.stages.grade import grade
-from train.rows import Trace, columns
-from train.runtime.shards import map_rows, own_items, record
+from train.rows import Trace
+from train.runtime.shards import own_items, record
 from train.runtime.worker import Job
 from train.store.files import Row, digest
-from train.store.stage import Stage, contents
+from train.store.stage import Stage
 from tts import ChatFormat, ScoredTrace
 from tts.pruning.removal import lowest, remove_steps
 from tts.text.mentions import states_answer
 
+VERSION = 1
 REQUESTS = {"concise": "\nBe concise.", "word_limit": "\nLimit the answer to 100 words."}
 
 
-def run_reprompting(run: Run, traces: list[Trace], scores: Stage) -> Stage:
-    settings = run.settings
-    scored = [(trace, row) for trace, row in zip(traces, scores.rows(), strict=True) if row.get("steps")]
-    items = [
-        columns([trace], "question", "response", "gold")[0] | {"scores": row, "prompted": {}} for trace, row in scored
-    ]
-    if not items:
-        raise RunError("no correct response has a step of reasoning before its answer")
-    for name in (name for name in settings.reprompt.baselines if name in REQUESTS):
-        _, responses = grade(run, generate(run, [trace for trace, _ in scored], REQUESTS[name]), name)
-        for item, own in zip(items, responses, strict=True):
-            item["prompted"][name] = {"response": own.response, "right": own.correct}
-    inputs = {"version": 1, "scores": scores.folder.name, "items": digest(items), "method": run.method}
-
-    def summarize(folder: Path) -> Row:
-        curves = _curves(map_rows(work, folder, settings, items))
-        counts = {"n": len(items), "left_out": len(traces) - len(items)}
-        return {**counts, "hide_answer": settings.reprompt.hide_answer, "points": curves}
-
-    return run.stage("reprompt", inputs | settings.reprompt.model_dump(), summarize, contents(scores))
+def run_reprompting(
+    run: Run, scored: list[tuple[Trace, Row]], prompted: dict[str, list[Trace]], left_out: int
+) -> Stage:
+    """The curves, from each trace with its scores, and the responses to each of `REQUESTS`."""
+    settings, items = run.settings, []
+    for index, (trace, row) in enumerate(scored):
+        others = {
+            name: {"response": own[index].response, "right": own[index].correct} for name, own in prompted.items()
+        }
+        item = {"question": trace.question, "response": trace.response, "gold": trace.gold, "scores": row}
+        items.append(item | {"prompted": others, "key": digest([item, others])})
+    inputs = {"version": VERSION, "model": run.model, "method": run.method, "seed": settings.seed}
+    table = run.table("answers", inputs | settings.reprompt.model_dump(), items, work)
+    summary = {"n": len(items), "left_out": left_out, "hide_answer": settings.reprompt.hide_answer}
+    return run.stage("reprompt", table.identity | summary, lambda _: summary | {"points": _curves(table.rows)})
 
 
 def work(job: Job) -> None:
     if items := own_items(job):
         scorer = job.policy.scorer()
-        rows = ({"id": item["id"], "outcomes": _outcomes(job.settings, scorer, item)} for item in items)
+        rows = ({"key": item["key"], "outcomes": _outcomes(job.settings, scorer, item)} for item in items)
         record(job, rows, len(items))
 
 

@@ -1,38 +1,35 @@
 """The statistics of section 4, and the traces that the viewer shows."""
 
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
+from train.pipeline.run import Run
 from train.reporting.intervals import paired_bootstrap
 from train.store.files import ROWS, Row, write_jsonl
-from train.store.stage import Stage, cached, contents
+from train.store.stage import Stage
+from train.store.table import Table
 from tts import ScoredTrace
 from tts.pruning.chain import chain_order
 from tts.pruning.removal import ranked
-from tts.scoring.scored import DECORATIVE
-from tts.text.taxonomy import STEP_TYPES, count_types
+from tts.text.taxonomy import count_types
 
+VERSION = 2
 VIEWER_TRACES = 300
 HISTOGRAM_BINS, POSITION_BINS = 20, 10
 
 
-def analyze(out: Path, scores: Stage) -> Stage:
+def analyze(run: Run, scores: Table) -> Stage:
     """Its summary is the statistics, and its rows are the viewer's."""
 
     def work(folder: Path) -> Row:
-        traces = [ScoredTrace.from_dict(row) for row in scores.rows() if row.get("steps")]
+        traces = [ScoredTrace.from_dict(row) for row in scores.rows if row.get("steps")]
         write_jsonl(folder / ROWS, map(viewer_row, traces[:VIEWER_TRACES]))
-        return statistics(traces) | {"left_out": scores.summary["n"] - len(traces)}
+        return statistics(traces) | {"left_out": len(scores.rows) - len(traces)}
 
-    stage = cached(out, "analyze", {"version": 1, "scores": scores.folder.name}, work, contents(scores))
-    if tuple(stage.summary["types"]) == STEP_TYPES:
-        return stage
-    # Counted by older rules. A new version of the stage would list the run twice in the report.
-    steps = ((step["text"], step["tts"] <= DECORATIVE) for row in scores.rows() for step in row.get("steps", []))
-    return replace(stage, summary=stage.summary | {"types": count_types(steps)})
+    return run.stage("analyze", {"version": VERSION, "scores": scores.name, **scores.identity}, work)
 
 
 def statistics(traces: list[ScoredTrace]) -> Row:

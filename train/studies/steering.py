@@ -7,45 +7,42 @@ from pathlib import Path
 
 from train.config.settings import Steer
 from train.errors import RunError
+from train.pipeline.arms import public_name
 from train.pipeline.run import Run
 from train.rows import Trace, columns
 from train.runtime import launch
-from train.runtime.shards import map_rows
 from train.runtime.worker import Job
 from train.store.files import Row, digest, write_jsonl
-from train.store.stage import Stage, contents
+from train.store.identity import file_hash
+from train.store.stage import Stage
 from tts import ScoredTrace
 from tts.pruning.variants import VARIANTS
 
+VERSION = 1
 DIRECTIONS = "directions.safetensors"
 
 Contrasts = dict[str, tuple[list[tuple[int, int]], list[tuple[int, int]]]]
 
 
-def run_steering(run: Run, traces: list[Trace], scores: Stage) -> tuple[Stage, Path]:
-    """The tests' stage, and the file of the directions that they used."""
-    settings, steer = run.settings, run.settings.steer
-    items = [
-        trace | {"scores": row}
-        for trace, row in zip(columns(traces, "question", "response", "gold"), scores.rows(), strict=True)
-        if row.get("steps")
-    ]
-    # Directions from elsewhere need no training share.
-    splits = split_by_problem(items, (0, 25) if steer.directions else (60, 70), settings.data.seed)
-    if steer.directions:
-        file, source = steer.directions, run.method["directions"]
-    else:
-        folder = _extract(run, splits["train"], scores).folder
-        file, source = folder / DIRECTIONS, folder.name
+def split_traces(run: Run, scored: list[tuple[Trace, Row]]) -> dict[str, list[Row]]:
+    """The traces for training, validation and test. Directions from elsewhere need none for training."""
+    items = [columns([trace], "question", "response", "gold")[0] | {"scores": row} for trace, row in scored]
+    return split_by_problem(items, (0, 25) if run.settings.steer.directions else (60, 70), run.settings.data.seed)
+
+
+def try_on_held_out(run: Run, splits: dict[str, list[Row]], directions: Path) -> Stage:
+    """Steer the validation and test traces with the directions in a file, and count the flips."""
+    settings = run.settings
     tested = [item | {"split": name} for name in ("validation", "test") for item in splits[name]]
-    inputs = {"version": 1, "scores": scores.folder.name, "directions": source, "items": digest(tested)}
-    inputs |= steer.model_dump(include={"strength", "cases_per_trace", "layer_stride"})
-
-    def work(folder: Path) -> Row:
-        rows = map_rows(try_directions, folder, settings, tested, {"directions": str(file)})
-        return tally(rows) | {"traces": {name: len(part) for name, part in splits.items()}}
-
-    return run.stage("steer", inputs, work, contents(scores)), file
+    inputs = {"version": VERSION, "model": run.model, "directions": file_hash(directions, settings.out)}
+    inputs |= {
+        "seed": settings.seed,
+        **settings.steer.model_dump(include={"strength", "cases_per_trace", "layer_stride"}),
+    }
+    items = [item | {"key": digest(item)} for item in tested]
+    table = run.table("trials", inputs, items, try_directions, {"directions": str(directions)})
+    sizes = {"traces": {name: len(part) for name, part in splits.items()}}
+    return run.stage("steer", table.identity | sizes, lambda _: tally(table.rows) | sizes)
 
 
 def extract_directions(job: Job) -> None:
@@ -110,17 +107,24 @@ def tally(rows: list[Row]) -> Row:
     return {"tests": tests, "unstable": sum(row["unstable"] for row in rows)}
 
 
-def _extract(run: Run, items: list[Row], scores: Stage) -> Stage:
+def extract(run: Run, items: list[Row]) -> Path:
+    """The file of directions from these training traces."""
     settings = run.settings
     contrasts = choose_contrasts([ScoredTrace.from_dict(item["scores"]) for item in items], settings.steer)
     choice = settings.steer.model_dump(include={"alpha", "beta", "tolerance", "quantile"})
-    inputs = {"version": 1, "scores": scores.folder.name, "items": digest(items), "contrasts": digest(contrasts)}
+    inputs = {
+        "version": VERSION,
+        "model": run.model,
+        "seed": settings.seed,
+        "items": digest(items),
+        "contrasts": digest(contrasts),
+    }
     summary = {"steps": {name: [len(side) for side in sides] for name, sides in contrasts.items()}}
 
     def work(folder: Path) -> Row:
         write_jsonl(folder / "inputs.jsonl", ({key: item[key] for key in ("question", "response")} for item in items))
-        metadata = {"model": run.model | {"name": settings.model.name}, "steer": choice, **summary}
+        metadata = {"model": run.model | {"name": public_name(settings.model.name)}, "steer": choice, **summary}
         launch.run_worker(extract_directions, "one", folder, settings, {"contrasts": contrasts, "metadata": metadata})
         return summary
 
-    return run.stage("directions", inputs | choice, work, contents(scores))
+    return run.stage("directions", inputs | choice, work).folder / DIRECTIONS

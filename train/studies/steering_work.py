@@ -46,7 +46,7 @@ def _row(scorer: Scorer, vectors: dict[str, torch.Tensor], steer: Steer, item: R
     chosen = [case for test in TESTS for case in [case for case in found if case.test == test][: steer.cases_per_trace]]
     results = [run_case(scorer, vectors, steer, case, item["gold"]) for case in chosen]
     return {
-        "id": item["id"],
+        "key": item["key"],
         "split": item["split"],
         "cases": list(filter(None, results)),
         "unstable": results.count(None),

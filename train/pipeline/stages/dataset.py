@@ -8,55 +8,80 @@ from pathlib import Path
 from pkgutil import resolve_name
 from statistics import fmean
 
-from train.errors import RunError
+from train.errors import RunError, Unsuitable
 from train.methods import Context, Example, Rewrite
-from train.pipeline.run import Run, library_code
+from train.pipeline.run import Run
 from train.rows import Trace, TrainingRow, columns
 from train.runtime import launch
 from train.runtime.shards import progress
 from train.runtime.worker import Job
 from train.store.files import ROWS, Row, digest, read_jsonl, write_jsonl
-from train.store.stage import Stage, contents
+from train.store.stage import Stage
+from train.store.table import Table
 from tts import ChatFormat, ScoredTrace, split_steps
+from tts.text import TEXT_VERSION
 from tts.text.links import count_ungrounded
 from tts.text.responses import has_reasoning
 from tts.text.tokens import tokenize_response
 
+VERSION = 1  # it covers the built-in methods
+
 log = logging.getLogger(__name__)
 
 
-def dataset(run: Run, examples: list[Trace], evidence: dict[str, Stage], samples: list[Trace]) -> Stage:
-    """Training rows, from the examples, the stages that the method needs, and its further samples once graded."""
-    settings, method = run.settings, run.settings.method
-    if method.prompt_suffix:  # one adapter serves every rate
+def dataset(run: Run, examples: list[Trace], evidence: dict[str, Table], samples: list[Trace]) -> Stage:
+    """Training rows, from the examples, the tables that the method needs, and its further samples once graded."""
+    settings, right = run.settings, [sample for sample in samples if sample.correct]
+    if settings.method.prompt_suffix:  # one adapter serves every rate
         settings = settings.model_copy(update={"rate": 0.0})
     inputs = {
-        "version": 1,
+        "version": VERSION,
+        "text": TEXT_VERSION,
         "model": run.model,
-        "examples": digest(columns(examples, "question", "gold", "response")),
-        "evidence": {name: stage.name for name, stage in evidence.items()},
+        "examples": digest(columns(examples, "question", "gold", "response", "finished")),
+        "from_file": bool(settings.traces),
+        "evidence": {name: table.identity for name, table in evidence.items()},
+        "samples": digest(columns(right, "question", "response")),
         "method": run.method,
         "rate": settings.effective_rate,
+        "rate_unit": settings.rate_unit,
         "seed": settings.seed,
         "max_length": settings.sft.max_length,
-        **settings.model_dump(include={"rate_unit"}, exclude_defaults=True),
     }
 
     def summarize(folder: Path) -> Row:
-        write_jsonl(folder / "inputs.jsonl", _with_evidence(examples, evidence, samples))
+        write_jsonl(folder / "inputs.jsonl", _with_evidence(examples, evidence, right))
         launch.run_worker(work, "one", folder, settings, {})
         (folder / "inputs.jsonl").unlink()
         rows, dropped = read_jsonl(folder / ROWS), read_jsonl(folder / "dropped.jsonl")
         if not rows:
             causes = dict(Counter(row["dropped"] for row in dropped))
-            raise RunError(f"every training row was dropped: {causes}; sft.max_length is {inputs['max_length']}")
+            raise Unsuitable(f"every training row was dropped: {causes}; sft.max_length is {inputs['max_length']}")
         return _summarize(rows, dropped, run.policy.chat)
 
-    # After any change to this code the rows are made again, and only rows that differ are trained on again.
-    code = library_code(__file__, "train.methods", method.function.rpartition(".")[0])
-    stage = run.stage("dataset", inputs, summarize, contents(*evidence.values()) | {"code": code})
+    stage = run.stage("dataset", inputs, summarize)
     _tell(stage.summary)
     return stage
+
+
+def check_pruned(run: Run, rows: Stage) -> None:
+    """Refuse rows that would teach plain self-training under a pruning method's name."""
+    method, summary, rate = run.settings.method, rows.summary, run.settings.effective_rate
+    if summary["failed"] == summary["rows"]:
+        cause = ", ".join(summary["notes"])
+    elif rate and not method.prompt_suffix and summary["unchanged"] == summary["rows"]:
+        cause = f"rate={rate:g} removed nothing, so raise it or use longer responses"
+    else:
+        return
+    raise Unsuitable(
+        f"method={method.name} pruned none of the {summary['rows']} responses: {cause}. Read them in {rows.folder}; "
+        "to train on them as they are, use method=unpruned."
+    )
+
+
+def rows_digest(rows: list[Row]) -> str:
+    """Equal for two sets of rows exactly when they train alike."""
+    return digest([[row[key] for key in ("original", "response", "prompt_tokens", "input_ids")] for row in rows])
 
 
 def work(job: Job) -> None:
@@ -79,7 +104,8 @@ def work(job: Job) -> None:
         row = training_row(chat, item["question"], item["response"], rewrite)
         # Dropped, never cut: a cut row would lose its answer and its end token.
         dropped = rewrite.dropped or ("too_long" if len(row.input_ids) > limit else None)
-        rows.append(asdict(row) | ({"dropped": dropped} if dropped else {}))
+        marks = {"dropped": dropped, "failed": rewrite.failed}
+        rows.append(asdict(row) | {name: mark for name, mark in marks.items() if mark})
     write_jsonl(job.folder / "dropped.jsonl", [row for row in rows if "dropped" in row])
     write_jsonl(job.folder / ROWS, [row for row in rows if "dropped" not in row])
 
@@ -103,6 +129,7 @@ def training_row(chat: ChatFormat, question: str, original: str, rewrite: Rewrit
 
 
 def to_example(chat: ChatFormat, item: Row, rate_in_tokens: bool = False) -> Example:
+    """What a method is given: the item's response in steps, with its evidence."""
     split = tokenize_response(chat, item["response"])
     return Example(
         question=item["question"],
@@ -119,15 +146,15 @@ def to_example(chat: ChatFormat, item: Row, rate_in_tokens: bool = False) -> Exa
     )
 
 
-def _with_evidence(examples: list[Trace], evidence: dict[str, Stage], samples: list[Trace]) -> list[Row]:
-    extras: dict[int | None, Row] = defaultdict(dict)
-    for name in evidence.keys() - {"samples"}:
-        for row in evidence[name].rows():
-            extras[row["id"]] |= {"skipped": row["skipped"]} if "skipped" in row else {name: row}
-    for sample in (sample for sample in samples if sample.correct):
-        extras[sample.example].setdefault("samples", []).append(sample.response)
+def _with_evidence(examples: list[Trace], evidence: dict[str, Table], samples: list[Trace]) -> list[Row]:
+    further = defaultdict(list)
+    for sample in samples:
+        further[sample.question].append(sample.response)
     items = columns(examples, "question", "gold", "response", "finished")
-    return [item | extras[index] for index, item in enumerate(items)]
+    for name, table in evidence.items():
+        for item, row in zip(items, table.rows, strict=True):
+            item |= {"skipped": row["skipped"]} if "skipped" in row else {name: row}
+    return [item | {"samples": further[item["question"]]} for item in items]
 
 
 def _summarize(rows: list[Row], dropped: list[Row], chat: ChatFormat) -> Row:
@@ -136,6 +163,9 @@ def _summarize(rows: list[Row], dropped: list[Row], chat: ChatFormat) -> Row:
         "rows": len(rows),
         "dropped": dict(Counter(row["dropped"] for row in dropped)),
         "notes": dict(Counter(row["note"] for row in rows if row["note"])),
+        "failed": sum("failed" in row for row in rows),
+        "unchanged": sum(row["response"] == row["original"] for row in rows),
+        "content": rows_digest(rows),
         "no_reasoning": sum(not has_reasoning(row["response"], chat.own_markers, row["original"]) for row in rows),
         "original_tokens": before,
         "tokens": after,

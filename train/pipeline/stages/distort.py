@@ -5,23 +5,24 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from pathlib import Path
 
 from train.config.settings import Settings
 from train.decoding.request import Request
 from train.errors import RunError
 from train.models.policy import Policy
 from train.pipeline.run import Run
-from train.pipeline.stages.score import reading_version
-from train.rows import Trace, columns
-from train.runtime.shards import map_rows, own_items, record
+from train.rows import Trace, keyed
+from train.runtime.shards import own_items, record
 from train.runtime.worker import Job
-from train.store.files import ROWS, Row, digest
-from train.store.stage import Stage
+from train.store.files import ROWS, Row, read_json
+from train.store.stage import MANIFEST
+from train.store.table import Table
+from tts.text import TEXT_VERSION
 from tts.text.perturb import needs_distortion
 from tts.text.responses import visible_text
 from tts.text.tokens import tokenize_response
 
+VERSION = 1
 _TASK = (
     "Change a few words of the sentence so that it makes a different, false claim. Reply with the new sentence only."
 )
@@ -35,26 +36,19 @@ _LEAST_OVERLAP = 0.3  # of words; below it the reply is some other text, not thi
 log = logging.getLogger(__name__)
 
 
-def distort(run: Run, traces: list[Trace]) -> Stage:
-    items = columns(traces, "question", "response")
-    inputs = {
-        "version": reading_version(traces),
-        "model": run.model,
-        "traces": digest(items),
-        "perturber": run.perturber,
-    }
-
-    def summarize(folder: Path) -> Row:
-        rows = map_rows(work, folder, run.settings, items)
-        verdicts = Counter(rewriting["verdict"] for row in rows for rewriting in row["rewritings"])
-        if verdicts and not verdicts["usable"]:
-            rejected = (folder / ROWS).replace(folder / "rejected.jsonl")  # so that the next run asks again
-            raise RunError(f"score.perturber wrote no usable rewriting: {dict(verdicts)}; read them in {rejected}")
-        return dict(verdicts)
-
-    stage = run.stage("distort", inputs, summarize)
-    _tell(stage.summary)
-    return stage
+def distort(run: Run, traces: list[Trace]) -> Table:
+    """For each trace, the perturber's rewritings of its steps."""
+    inputs = {"version": VERSION, "text": TEXT_VERSION, "model": run.model, "perturber": run.perturber}
+    table = run.table("distort", inputs, keyed(traces, "question", "response"), work)
+    verdicts = Counter(rewriting["verdict"] for row in table.rows for rewriting in row["rewritings"])
+    if verdicts and not verdicts["usable"]:
+        file = table.folder / ROWS
+        if len(table.rows) == read_json(table.folder / MANIFEST)["summary"]["n"]:  # so that the next run asks again
+            (table.folder / MANIFEST).unlink()
+            file = file.replace(table.folder / "rejected.jsonl")
+        raise RunError(f"score.perturber wrote no usable rewriting: {dict(verdicts)}; read them in {file}")
+    _tell(verdicts)
+    return table
 
 
 def work(job: Job) -> None:
@@ -85,7 +79,7 @@ def _rows(policy: Policy, items: list[Row]) -> Iterator[Row]:
     for item, steps in zip(items, wanted, strict=True):
         texts = [visible_text(next(replies)) for _ in steps]
         rewritings = [{"step": s, "text": t, "verdict": judge(s, t)} for s, t in zip(steps, texts, strict=True)]
-        yield {"id": item["id"], "rewritings": rewritings}
+        yield {"key": item["key"], "rewritings": rewritings}
 
 
 def _messages(step: str) -> list[Row]:

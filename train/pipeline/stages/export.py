@@ -1,30 +1,41 @@
-"""Save the model with its adapter merged in, as a folder that any tool loads."""
+"""Save what was evaluated as a folder that any tool loads: the merged model, or the adapter at its scale."""
 
+import shutil
 from pathlib import Path
 
-from train.export.files import stop_on, use_ordinary_modes
 from train.export.merge import merge
-from train.pipeline.run import Run, Tuned
+from train.models.adapters import Adapter
+from train.pipeline.run import Run
 from train.runtime import launch
 from train.store.files import Row
-from train.store.stage import Stage, contents
+from train.store.origin import ORIGIN, Tuned
+from train.store.stage import Stage
+
+VERSION = 2
 
 
 def export(run: Run, tuned: Tuned) -> Stage:
-    # In bfloat16 the sum would round much of a small update away.
-    settings = run.settings.with_model(adapter=tuned.adapter, dtype="float32", quantize=None)
+    """The model with the adapter merged in, as `model/`."""
+    run = run.with_adapter(tuned.adapter, run.settings.model.adapter_scale)
 
     def summarize(folder: Path) -> Row:
-        launch.run_worker(merge, "one", folder, settings, {})
+        launch.run_worker(merge, "one", folder, run.settings, {})
+        for file in tuned.adapter.glob(ORIGIN):
+            shutil.copy(file, folder / "model")
         return {}
 
-    inputs: Row = {"version": 1, "sft": tuned.stage.name}
-    if not tuned.stage.summary:  # the name of an adapter from elsewhere does not cover its base
-        inputs["weights"] = run.model["weights"]
-    stage = run.stage("export", inputs, summarize, contents(tuned.stage))
-    # Format 1 saved the right weights with the base model's stop tokens, so it is mended and not merged again.
-    if stage.content is None and not settings.dry_run and not (mended := stage.folder / ".mended").exists():
-        stop_on(stage.folder / "model", run.policy.stop_ids)
-        use_ordinary_modes(stage.folder / "model")
-        mended.touch()
-    return stage
+    return run.stage("export", {"version": VERSION, "model": run.model}, summarize)
+
+
+def scaled_adapter(run: Run, tuned: Tuned) -> Stage:
+    """A copy of the adapter with `model.adapter_scale` built in, as `adapter/`."""
+    scale = run.settings.model.adapter_scale
+
+    def summarize(folder: Path) -> Row:
+        Adapter(tuned.adapter, scale).copy_to(folder / "adapter")
+        (folder / "adapter" / "README.md").unlink(missing_ok=True)  # it tells of the other scale
+        return {}
+
+    return run.stage(
+        "scaled", {"version": 1, "adapter": run.with_adapter(tuned.adapter, scale).model["adapter"]}, summarize
+    )

@@ -7,31 +7,37 @@ from jinja2 import TemplateError
 
 from train.errors import RunError
 from train.export.cards import messages_for, rows_card
-from train.pipeline.run import Run, Tuned
+from train.pipeline.run import Run
 from train.rows import TrainingRow, typed
-from train.store.files import Row, write_text
-from train.store.stage import Stage, contents
+from train.store.files import ROWS, Row, digest, read_jsonl, write_text
+from train.store.origin import Origin
+from train.store.stage import Stage
 from tts import ChatFormat
 
+VERSION = 2
 # Where a template may look for the reasoning of an assistant's turn. None is inside its content.
 _REASONING_KEYS = (None, "reasoning_content", "thinking")
 
 log = logging.getLogger(__name__)
 
 
-def export_rows(run: Run, tuned: Tuned) -> Stage:
-    dataset = tuned.dataset
-    assert dataset
+def export_rows(run: Run, origin: Origin) -> Stage:
+    """The rows that `origin` names, each with its problem's gold and other columns, as `dataset/`."""
+    own = {problem.question: problem.columns | {"gold": problem.gold} for problem in run.problems.train}
 
     def work(folder: Path) -> Row:
         from datasets import Dataset, DatasetDict
 
-        rows, altered = conversations(run.policy.chat, typed(TrainingRow, dataset.rows()))
-        DatasetDict(train=Dataset.from_list(rows)).save_to_disk(folder / "dataset")
-        write_text(folder / "dataset" / "README.md", rows_card(run, tuned, altered))
+        trained = typed(TrainingRow, read_jsonl(run.settings.out / str(origin.dataset) / ROWS))
+        rows, altered = conversations(run.policy.chat, trained)
+        rows = [own[row["question"]] | row for row in rows]
+        names = dict.fromkeys(name for row in rows for name in row)
+        table = Dataset.from_dict({name: [row.get(name) for row in rows] for name in names}, on_mixed_types="use_json")
+        DatasetDict(train=table).save_to_disk(folder / "dataset")
+        write_text(folder / "dataset" / "README.md", rows_card(run, origin, altered))
         return {"rows": len(rows), "altered": altered}
 
-    stage = run.stage("rows", {"version": 1, "dataset": dataset.name}, work, contents(dataset))
+    stage = run.stage("rows", {"version": VERSION, "dataset": origin.dataset, "columns": digest(own)}, work)
     if altered := stage.summary["altered"]:
         log.warning(
             "the model's chat template alters %d of the %d exported responses, and may delete their reasoning; "
@@ -52,7 +58,7 @@ def conversations(chat: ChatFormat, rows: list[TrainingRow]) -> tuple[list[Row],
     return [
         {"prompt": prompt, "completion": [turn], **shared}
         | {"prompt_text": chat.render(prompt[-1:]), "completion_text": text + chat.decode(row.input_ids[-1:])}
-        | {"question": row.question, "original": row.original}
+        | {"question": row.question, "response": row.response, "original": row.original}
         for row, prompt, turn, text in zip(rows, prompts, turns, texts, strict=True)
     ], min(altered)
 

@@ -2,68 +2,110 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from train.data.traces import mark_cut_off
-from train.pipeline.run import Run, library_code
-from train.rows import Trace, typed
-from train.store.files import ROWS, Row, digest, write_jsonl
-from train.store.stage import Stage, contents
+from train.errors import RunError
+from train.pipeline.own_grader import FAILED, OwnGrader
+from train.pipeline.run import Run
+from train.rows import Problem, Trace, typed
+from train.store.files import Row, digest
+from train.store.table import add_rows, grown, missing, read_table
 from tts import ChatFormat
 from tts.grading.grade import Verdict, judge
+
+VERSION = 1
+_MOST_FAILURES = 0.05  # of the responses, for a user's grader
+_OTHERS = {
+    Verdict.WRONG: "wrong",
+    Verdict.NO_ANSWER: "with no answer",
+    "unfinished": "cut off",
+    Verdict.TIMEOUT: "too slow to grade",
+    None: "with no gold to grade by",
+    FAILED: "left out because grader.function failed",
+}
 
 log = logging.getLogger(__name__)
 
 
-def grade(run: Run, responses: Stage, name: str) -> tuple[Stage, list[Trace]]:
-    """The model's responses. `name` is what the user is told that they are."""
+@dataclass(frozen=True)
+class Graded:
+    """Responses with their verdicts, and the table that holds them."""
 
-    def traces() -> list[Trace]:
-        return [_counted(run.policy.chat, trace) for trace in typed(Trace, responses.rows())]
-
-    return _graded(run, name, {"responses": responses.name}, traces, contents(responses))
+    folder: Path
+    traces: list[Trace]
 
 
-def grade_file(run: Run) -> tuple[Stage, list[Trace]]:
+def grade_file(run: Run) -> Graded:
     """The responses in the user's file."""
     traces = [trace for trace in run.problems.train if isinstance(trace, Trace)]
-    inputs = {"traces": digest([asdict(trace) for trace in traces]), "markers": run.settings.model.markers}
-    return _graded(run, "responses", inputs, lambda: mark_cut_off(traces, run.policy.chat), {})
+    rows = [vars(trace) | {"key": digest([trace.question, trace.response, trace.gold])} for trace in traces]
+
+    def read(chat: ChatFormat, row: Row) -> Trace:
+        return mark_cut_off(typed(Trace, [row]), chat)[0]
+
+    return grade(run, {"model": run.model}, list(zip(traces, rows, strict=True)), read, "responses")
 
 
-def _graded(
-    run: Run, name: str, inputs: Row, traces: Callable[[], list[Trace]], sources: Row
-) -> tuple[Stage, list[Trace]]:
-    def work(folder: Path) -> Row:
-        markers = run.policy.chat.own_markers
-        rows = []
-        for trace in traces():
-            answer, verdict = None, Verdict.NO_ANSWER if trace.gold else None
-            if trace.finished and trace.gold:  # a number that a cut-off response happens to end on is not its answer
-                answer, verdict, _ = judge(
-                    (trace.opening or "") + trace.response, trace.gold_text or trace.gold, markers
-                )
-            rows.append(replace(trace, answer=answer, verdict=verdict))
-        write_jsonl(folder / ROWS, map(asdict, rows))
-        verdicts = Counter(row.verdict for row in rows if row.finished)
-        counts = {verdict.value: verdicts[verdict] for verdict in Verdict} | {"no_gold": verdicts[None]}
-        return {"n": len(rows), "unfinished": sum(not row.finished for row in rows), **counts}
+def grade(
+    run: Run, source: Row, pairs: Sequence[tuple[Problem, Row]], read: Callable[[ChatFormat, Row], Trace], label: str
+) -> Graded:
+    """Grade each problem's row, which `read` turns into a trace. The user knows these responses as `label`."""
+    inputs = {"version": VERSION, "grader": run.grader, **source}
+    folder, own = run.folder("grade", inputs), run.settings.grader
+    items = []
+    for index, (problem, row) in enumerate(pairs):
+        judged_by = [problem.gold, row.get("gold_text"), problem.columns if own.function else None]
+        items.append(
+            {"key": row["key"], "basis": digest([row["response"], row["finished"], judged_by]), "index": index}
+        )
+    failed: set[str] = set()  # now; a failure of an earlier command is tried again
 
-    code = library_code(__file__, "train.data.traces")
-    stage = run.stage("grade", {"version": 1, **inputs}, work, sources | {"code": code})
-    labels = {"wrong": "wrong", "no_answer": "with no answer", "unfinished": "cut off", "timeout": "too slow to grade"}
-    labels["no_gold"] = "with no gold to grade by"
-    others = "".join(f", {stage.summary[key]} {label}" for key, label in labels.items() if stage.summary[key])
-    log.info("  %s: %d of %d correct%s", name, stage.summary["correct"], stage.summary["n"], others)
-    return stage, typed(Trace, stage.rows())
+    def find(stored: Mapping[str, Row], item: Row) -> Row | None:
+        row = stored.get(item["key"])
+        return (
+            row
+            if row and row["basis"] == item["basis"] and (row["verdict"] != FAILED or row["key"] in failed)
+            else None
+        )
+
+    def graded(todo: list[Row]) -> Iterator[Row]:
+        with OwnGrader(own) as grader:
+            for item in todo:
+                problem, row = pairs[item["index"]]
+                trace = replace(read(run.policy.chat, row), gold=problem.gold, group=problem.group, columns={})
+                trace = grader.judged(trace, problem) if own.function else _judged(run.policy.chat, trace)
+                failed.update([item["key"]] * (trace.verdict == FAILED))
+                cells = {name: value for name, value in asdict(trace).items() if name != "columns"}
+                yield cells | {"key": item["key"], "basis": item["basis"]}
+
+    if run.settings.dry_run:  # it needs no weights, and its verdicts name the stages after it
+        stored = read_table(folder)
+        stored |= {row["key"]: row for row in graded(missing(stored, items, find))}
+        rows = [stored[item["key"]] for item in items]
+    else:
+        rows = grown(folder, inputs, items, lambda todo: add_rows(folder, graded(todo)), find).rows
+    own_cells = ({"group": problem.group, "columns": problem.columns} for problem, _ in pairs)
+    traces = typed(Trace, (row | cells for row, cells in zip(rows, own_cells, strict=True)))
+    _tell(label, traces)
+    return Graded(folder, traces)
 
 
-def _counted(chat: ChatFormat, trace: Trace) -> Trace:
-    assert trace.tokens is not None
-    opening = chat.with_opening_tag("") if trace.opening is None else trace.opening
-    final = chat.split(opening + trace.response)
-    # With no block of thinking, all of a thinking model's response is its final part.
-    visible = len(chat.encode(final.final)) if final.tagged or not chat.thinks else trace.tokens
-    return replace(trace, opening=opening, thinking_tokens=max(0, trace.tokens - visible))
+def _judged(chat: ChatFormat, trace: Trace) -> Trace:
+    if not (trace.finished and trace.gold):  # a number that a cut-off response happens to end on is not its answer
+        return replace(trace, answer=None, verdict=Verdict.NO_ANSWER if trace.gold else None, rule=None)
+    answer, verdict, rule = judge(
+        (trace.opening or "") + trace.response, trace.gold_text or trace.gold, chat.own_markers
+    )
+    return replace(trace, answer=answer, verdict=verdict, rule=rule)
+
+
+def _tell(label: str, traces: list[Trace]) -> None:
+    counts = Counter(trace.verdict if trace.finished else "unfinished" for trace in traces)
+    others = "".join(f", {counts[verdict]} {words}" for verdict, words in _OTHERS.items() if counts[verdict])
+    log.info("  %s: %d of %d correct%s", label, counts[Verdict.CORRECT], len(traces), others)
+    if counts[FAILED] > _MOST_FAILURES * len(traces):
+        first = next(trace.rule for trace in traces if trace.verdict == FAILED)
+        raise RunError(f"grader.function failed on {counts[FAILED]} of {len(traces)} responses; the first: {first}")

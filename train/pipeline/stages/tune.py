@@ -2,60 +2,53 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
+from train.config.dotted import flatten
 from train.config.settings import Sft
+from train.data.overlap import seen_keys
 from train.pipeline.run import Run
 from train.rows import TrainingRow, columns, typed
 from train.runtime import launch
 from train.runtime.worker import Job
-from train.store.files import ROWS, Row, digest, read_json, read_jsonl, write_jsonl
-from train.store.stage import MANIFEST, Stage, contents, folder_of
+from train.store.files import ROWS, Row, digest, read_json, read_jsonl
+from train.store.origin import Origin, read_origin, write_origin
+from train.store.stage import Stage
 
+VERSION = 1
 MEMORY_REMEDY = (
     "lower sft.micro_batch_size or use launch=zero3 with launch.offload=true; for GRPO, lower grpo.micro_batch_size, "
     "grpo.prompts or score.pass_tokens"
 )
-_PROBLEMS = "problems.jsonl"
 
 Follow = Callable[[Path], None]  # called with the stage's folder while it trains
 
 
-def sft(run: Run, dataset: Stage, examples: int, follow: Follow) -> Stage:
-    settings, steps = run.settings, count_steps(run.settings.sft, examples)
+def sft(run: Run, origin: Origin, dataset: Stage, follow: Follow) -> Stage:
+    """An adapter is named by the content of its rows, so equal rows train once, whatever made them."""
+    settings = run.settings
     inputs = {
-        "version": 1,
+        "version": VERSION,
         "model": run.model,
-        "dataset": dataset.name,
-        "sft": settings.sft.recipe() | {"steps": steps, "epochs": None, "examples": None},
+        "rows": dataset.summary["content"],
+        "sft": flatten(settings.sft.recipe() | {"steps": origin.steps, "epochs": None, "examples": None}),
         "seed": settings.seed,
+        "objective": run.objective,
         **settings.model.model_dump(include={"lora_targets", "lora_parameters"}),
-        **({"objective": run.objective} if run.objective else {}),
     }
-    return _train(run, "sft", inputs, {"dataset": dataset.name, "steps": steps}, follow, contents(dataset))
+    return _train(run, "sft", inputs, {"dataset": dataset.name, "steps": origin.steps}, origin, follow)
 
 
-def grpo(run: Run, follow: Follow) -> Stage:
+def grpo(run: Run, origin: Origin, follow: Follow) -> Stage:
+    """An adapter from reinforcement learning on the training problems."""
     settings, problems = run.settings, columns(run.problems.train, "question", "gold")
-    inputs = {"version": 1, "model": run.model, "problems": digest(problems), "start": run.method}
-    inputs |= {"grpo": settings.grpo.recipe(), "seed": settings.seed, "draws": settings.score.draws}
+    inputs = {"version": VERSION, "model": run.model, "problems": digest(problems), "start": run.method}
+    inputs |= {"grpo": flatten(settings.grpo.recipe()), "seed": settings.seed, "draws": settings.score.draws}
     inputs |= settings.model.model_dump(include={"lora_targets", "lora_parameters", "cue", "merged_brace"})
-    stage = _train(run, "grpo", inputs, {"problems": problems}, follow, {})
-    if not (settings.dry_run or (stage.folder / _PROBLEMS).exists()):  # afterwards, so that format 1's get it too
-        write_jsonl(stage.folder / _PROBLEMS, problems)
-    return stage
-
-
-def rows_files(folder: Path) -> list[Path]:
-    """The files with the questions that this stage's adapter was trained on, in every round. Some may be gone."""
-    if not (folder / MANIFEST).exists():
-        return [folder / MANIFEST]
-    inputs = read_json(folder / MANIFEST)["inputs"]
-    own = folder.parent / inputs["dataset"] / ROWS if "dataset" in inputs else folder / _PROBLEMS
-    earlier = inputs["model"]["adapter"]
-    return [own, *(rows_files(folder.parent / earlier) if earlier else [])]
+    return _train(run, "grpo", inputs, {"problems": problems}, origin, follow)
 
 
 def count_steps(settings: Sft, examples: int) -> int:
@@ -63,17 +56,21 @@ def count_steps(settings: Sft, examples: int) -> int:
     return settings.steps or math.ceil(examples * settings.epochs / settings.batch_size)
 
 
-def _train(run: Run, name: str, inputs: Row, arguments: Row, follow: Follow, sources: Row) -> Stage:
+def _train(run: Run, kind: str, inputs: Row, arguments: Row, origin: Origin, follow: Follow) -> Stage:
+    settings = run.settings
+
     def summarize(folder: Path) -> Row:
-        if not (folder / "training.json").exists():  # it is written last, just before the checkpoints go
-            launch.run_worker(work, "ranks", folder, run.settings, arguments, partial(follow, folder))
+        # training.json is written last, just before the checkpoints go.
+        if not all((folder / name).exists() for name in ("training.json", "adapter/adapter_model.safetensors")):
+            launch.run_worker(work, "ranks", folder, settings, arguments, partial(follow, folder))
+        rows = arguments.get("problems") or read_jsonl(settings.out / arguments["dataset"] / ROWS)
+        starts = [Path(settings.model.name), settings.grpo.adapter if kind == "grpo" else settings.model.adapter]
+        inherited = {key for start in starts if start and (earlier := read_origin(start)) for key in earlier.seen}
+        seen = sorted(inherited.union(seen_keys(row["question"] for row in rows)))
+        write_origin(folder / "adapter", replace(origin, seen=seen))
         return read_json(folder / "training.json")
 
-    # Format 1 added the checkpoint's balancing loss to a mixture of experts', and only its log shows that.
-    logs = folder_of(run.settings.out, name, inputs).glob("log.jsonl")
-    if not inputs[name].get("router_loss") and any("aux_loss" in step for log in logs for step in read_jsonl(log, 1)):
-        sources = sources | {"router_loss": "0"}
-    stage = run.stage(name, inputs, summarize, sources)
+    stage = run.stage(kind, inputs, summarize, origin.steps)
     follow(stage.folder)
     return stage
 
@@ -85,6 +82,7 @@ def work(job: Job) -> None:
 
 
 def build_trainer(job: Job) -> object:
+    """The objective's trainer, with its rows in the order of their batches."""
     from train.objectives.loop import schedule
 
     settings = job.settings

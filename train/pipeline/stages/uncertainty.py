@@ -4,28 +4,29 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from train.pipeline.run import Run
-from train.pipeline.stages.score import reading_version
-from train.rows import Trace, columns
-from train.runtime.shards import map_rows, own_items, record
+from train.rows import Trace, keyed
+from train.runtime.shards import own_items, record
 from train.runtime.worker import Job
-from train.store.files import Row, digest
-from train.store.stage import Stage
+from train.store.files import Row
+from train.store.table import Table
 from tts import ChatFormat
+from tts.text import TEXT_VERSION
 from tts.text.tokens import tokenize_response
 
+VERSION = 1
 _CHUNK = 1024  # tokens whose logits are held at once
 
 
-def uncertainty(run: Run, traces: list[Trace]) -> Stage:
-    items = columns(traces, "question", "response")
-    inputs = {"version": reading_version(traces), "model": run.model, "traces": digest(items)}
-    return run.stage("uncertainty", inputs, lambda folder: {"n": len(map_rows(work, folder, run.settings, items))})
+def uncertainty(run: Run, traces: list[Trace]) -> Table:
+    """For each trace, its steps' `surprisal` and `entropy`."""
+    inputs = {"version": VERSION, "text": TEXT_VERSION, "model": run.model}
+    return run.table("uncertainty", inputs, keyed(traces, "question", "response"), work)
 
 
 def work(job: Job) -> None:
     if items := own_items(job):
         model, chat, context = job.policy.network, job.policy.chat, job.policy.context_length
-        record(job, ({"id": item["id"], **measure(model, chat, item, context)} for item in items), len(items))
+        record(job, ({"key": item["key"], **measure(model, chat, item, context)} for item in items), len(items))
 
 
 def measure(model: Any, chat: ChatFormat, item: Row, context: int) -> Row:

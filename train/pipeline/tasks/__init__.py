@@ -1,19 +1,27 @@
-"""The experiments, as stages in order. A task is a function that returns the paths to tell the user about."""
+"""The experiments. A task adds its steps to a plan, and returns the function that carries them out.
+
+That function returns the paths to tell the user about.
+"""
+
+from collections.abc import Callable, Mapping
 
 from train.config.settings import Settings
 from train.errors import RunError
+from train.pipeline.migration import migrate
+from train.pipeline.plan import Later, Plan, describe
 from train.pipeline.prepare import prepare
-from train.pipeline.tasks import evaluation, studies, training
+from train.pipeline.run import Run
+from train.pipeline.tasks import evaluation, studies, training, upkeep
 from train.pipeline.tasks.doctor import doctor
-from train.pipeline.tasks.plan import plan
-from train.pipeline.tasks.prompts import check_prompts
-from train.pipeline.tasks.ship import check_shipping
+from train.pipeline.tasks.match import with_matched_rate
+from train.pipeline.tasks.ship import check_shipping, describe_pushes
+from train.pipeline.tasks.shorten import shorten
 from train.reporting.tracking import track
 from train.store.files import Row
-from train.store.migration import migrate
 
-_TASKS = {
+_TASKS: dict[str, Callable[[Run, Plan], Later[Row]]] = {
     "train": training.train,
+    "prune": training.prune,
     "grpo": training.grpo,
     "evaluate": evaluation.evaluate,
     "score": studies.score,
@@ -22,8 +30,13 @@ _TASKS = {
 }
 
 
-def run_job(settings: Settings, group: str, sweep: bool = False) -> Row:
-    migrate(settings.out)
+def run_job(
+    settings: Settings, sweep: bool = False, candidates: Mapping[str, Settings] | None = None, command: str = ""
+) -> Row:
+    """Do one job, or with `dry_run` describe it under the key `plan`. The last two arguments are for a race."""
+    migrate(settings)
+    if settings.task in ("status", "clean"):
+        return (upkeep.status if settings.task == "status" else upkeep.clean)(settings)
     if settings.task == "compare":
         if not any([*settings.out.glob("results/*.json"), *settings.out.glob("findings/*.json")]):
             raise RunError(f"out={settings.out} holds nothing finished to compare")
@@ -31,9 +44,12 @@ def run_job(settings: Settings, group: str, sweep: bool = False) -> Row:
     if settings.task == "doctor":
         return {"plan": "Each stage would be tried on random weights."} if settings.dry_run else doctor(settings)
     check_shipping(settings, sweep)
-    run = prepare(settings)
-    check_prompts(run)
+    run, plan = with_matched_rate(prepare(settings)), Plan()
+    if settings.task == "shorten":
+        carry_out = shorten(run, plan, candidates or {}, command)
+    else:
+        carry_out = _TASKS[settings.task](run, plan)
     if settings.dry_run:
-        return {"plan": plan(run, _TASKS[settings.task])}
-    with track(run, group, sweep) as tracker:
-        return _TASKS[settings.task](run, tracker)
+        return {"plan": "\n".join([describe(run, plan), *describe_pushes(settings)])}
+    with track(run) as plan.tracker:
+        return carry_out()

@@ -11,11 +11,15 @@ from tempfile import TemporaryDirectory
 from safetensors.numpy import save_file
 
 from train.config.settings import Settings
+from train.data.problems import Problems
 from train.errors import RunError
-from train.pipeline.prepare import check_machine
-from train.pipeline.stages.tune import count_steps
+from train.pipeline.checks import check_machine
+from train.pipeline.plan import Plan
+from train.pipeline.run import Run
+from train.pipeline.tasks import training
 from train.pipeline.tasks.doctor import trials
 from train.reporting.grid import aligned
+from train.rows import Problem
 from train.runtime import launch
 from train.store.files import Row, read_json, write_json
 from train.store.identity import identify
@@ -55,33 +59,23 @@ def doctor(settings: Settings) -> Row:
 
 def estimate(settings: Settings, measured: dict[str, Row]) -> list[Row]:
     """The hours of each stage of one job, if every response is as long as it may be."""
-    data, sft, rounds = settings.data, settings.sft, settings.rounds
-    replicas = max(1, settings.launch.world_size // settings.launch.gpus_per_model)
-    problems = data.train_size or _UNKNOWN_COUNT
-    examples = min(sft.examples or problems, problems)
+    data, blank = settings.data, [Problem(question="", gold="")]
     evaluated = data.validation_size if data.evaluate_on == "validation" else data.test_size or _UNKNOWN_COUNT
-    tests = evaluated * max(1, len(data.test)) * settings.evaluate.samples
-    method = settings.method
-    scored = examples * bool(method.measure or {"scores", "uncertainty"} & set(method.needs))
-    searched = examples * (method.search.few_shot + method.search.zero_shot) if method.search else 0
-    work = [  # the stage, the trial that times it, its rows, their cap, and how many trials would run side by side
-        ("generate", "generate", rounds * problems, settings.generate.max_tokens, replicas),
-        ("score", "score", rounds * scored, settings.generate.max_tokens, replicas),
-        ("search", "generate", rounds * searched, settings.generate.max_tokens, replicas),
-        ("sft", "sft", rounds * count_steps(sft, examples) * sft.batch_size, settings.generate.max_tokens, 1),
-        ("evaluate", "generate", (1 + settings.evaluate.base) * tests, settings.evaluate.max_tokens, replicas),
-    ]
-    plan = []
-    for stage, trial, rows, cap, copies in work:
-        if rows and trial in measured:
-            tokens = min(cap, measured[trial]["length"])
-            hours = rows * tokens / (copies * measured[trial]["tokens_per_second"]) / 3600
-            plan.append({"stage": stage, "trial": trial, "rows": rows, "tokens": tokens, "hours": hours})
-    return plan
+    sets = dict.fromkeys(data.test or data.train_sources, blank * evaluated)
+    job = settings.model_copy(update={"task": "train", "traces": None})
+    training.train(Run(job, Problems(blank * (data.train_size or _UNKNOWN_COUNT), sets)), plan := Plan())
+    replicas, stages = max(1, settings.launch.world_size // settings.launch.gpus_per_model), dict[str, Row]()
+    for name, cost in ((step.stage, cost) for step in plan.steps for cost in step.costs if cost.work in measured):
+        tokens, trial = min(cost.tokens, measured[cost.work]["length"]), measured[cost.work]
+        pace = trial["tokens_per_second"] * (1 if cost.work == "sft" else replicas)
+        stage = stages.setdefault(name, {"stage": name, "trial": cost.work, "rows": 0, "tokens": tokens})
+        stage["rows"] += cost.count * cost.rows
+        stage["hours"] = stage["rows"] * tokens / pace / 3600
+    return list(stages.values())
 
 
 def _trial_settings(settings: Settings, scratch: Path) -> Settings:
-    """A folder of its own, so that no precision is pinned for `out`, and one micro-batch to a training step."""
+    """The settings for the trials: a scratch folder, no weights, and one micro-batch to a training step."""
     sft, world_size = settings.sft, settings.launch.world_size
     rows = min(sft.micro_batch_size, max(1, sft.batch_size // world_size))
     sft = sft.model_copy(update={"batch_size": rows * world_size, "checkpoint_steps": 3})

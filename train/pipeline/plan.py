@@ -1,0 +1,105 @@
+"""A job as a list of steps. Running it, a dry run and the doctor's estimate all read this one description."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+from train.pipeline.run import Run, Unfinished
+from train.reporting.tracking import Tracker
+from train.store.stage import MANIFEST
+
+Result = TypeVar("Result")
+Later = Callable[[], Result]  # gives a step's result; the first call does that step, and those that it needs
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The most that a step can ask of the model: `count` units of `rows` texts, each of up to `tokens` tokens."""
+
+    work: Literal["generate", "score", "sft"]  # the kind of work, as the doctor times it
+    count: int  # responses, traces or optimiser steps
+    tokens: int
+    rows: int = 1
+
+
+@dataclass(frozen=True)
+class Step:
+    """One stage of a job."""
+
+    stage: str  # how its folder's name starts
+    text: str  # what it does, where COUNT stands for the count of its costs
+    result: Later[Any]
+    costs: tuple[Cost, ...]
+
+
+@dataclass
+class Plan:
+    """A task adds its steps to a plan, which does none of them until a result is asked for."""
+
+    tracker: Tracker = field(default_factory=Tracker)
+    steps: list[Step] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what else the user should know beforehand
+
+    def add(self, stage: str, text: str, do: Later[Result], *costs: Cost) -> Later[Result]:
+        """Add a step, and return the function that gives its result."""
+        self.steps.append(Step(stage, text, result := cache(do), costs))
+        return result
+
+
+def describe(run: Run, plan: Plan) -> str:
+    """A dry run: each step's folder, whether it is stored, and the most that the rest can cost."""
+    lines, left = [], []
+    for step in plan.steps:
+        name, state, count = _state(run, step)
+        amount = f"{count:,}" if count else f"up to {step.costs[0].count:,}" if step.costs else ""
+        lines.append((name, state, step.text.replace("COUNT", amount)))
+        costs = tuple(replace(cost, count=count or cost.count) for cost in step.costs)
+        left += [replace(step, costs=costs)] * (state != "cached")
+    names, states = (max(len(line[column]) for line in lines) for column in range(2))
+    table = [f"{name:{names}}  {state:{states}}  {text}" for name, state, text in lines]
+    return "\n".join([_first_prompt(run), "", *table, "", *plan.notes, bound(left).capitalize()])
+
+
+def bound(steps: list[Step]) -> str:
+    """The most that these steps can cost, in words."""
+    costs = [cost for step in steps for cost in step.costs]
+    written, trained = (
+        sum(c.count * c.rows * c.tokens for c in costs if c.work == work) for work in ("generate", "sft")
+    )
+    return f"at most {written:,} tokens would be generated, and {trained:,} trained on."
+
+
+def _state(run: Run, step: Step) -> tuple[str, str, int | None]:
+    """The step's folder where it can be known, its state, and the count that is left of it."""
+    run.visited.clear()
+    try:
+        with _quiet():
+            step.result()
+    except Unfinished as stop:
+        if not stop.folder.name.startswith(f"{step.stage}-"):  # an earlier step decides this one's name
+            return step.stage, "would follow", None
+        begun = "would add rows" if (stop.folder / MANIFEST).exists() else "would resume"
+        return stop.folder.name, begun if stop.folder.exists() else "would run", stop.count
+    own = [folder.name for folder in run.visited if folder.name.startswith(f"{step.stage}-")]
+    return (own or [step.stage])[-1], "cached", None
+
+
+def _first_prompt(run: Run) -> str:
+    problem = next(problems[0] for problems in [run.problems.train, *run.problems.test.values()] if problems)
+    prompt = run.policy.chat.prompt(problem.question)
+    return f"A prompt, of {len(run.policy.chat.encode(prompt)):,} tokens:\n{prompt}\nIts gold: {problem.gold or 'none'}"
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Keep stored steps from announcing work that is not done."""
+    logger = logging.getLogger("train")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
