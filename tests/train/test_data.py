@@ -124,6 +124,7 @@ def test_choices_are_written_into_the_question(tmp_path):
     assert (question.splitlines()[:3], gold) == (["Where do fish live?", "A. pond", "B. tree"], "A")
 
 
+@pytest.mark.slow
 def test_every_public_file_loads_with_no_setting(public_data):
     for file in [*public_data.glob("*.json*")]:
         problems = load_problems(settings_for("recipe=score", "model.name=x", f"data.train={file}"))

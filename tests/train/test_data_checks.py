@@ -3,10 +3,12 @@
 import datetime
 import json
 import re
+import shlex
 from dataclasses import asdict
 
 import pytest
 
+from tests.runs import settings_for
 from tests.train.reading import read, read_traces, reader, reading
 from train.data.layouts import KNOWN_LAYOUTS, known_layout
 from train.errors import RunError
@@ -59,11 +61,30 @@ def test_a_source_that_reads_two_ways_is_refused_with_settings_that_read_it_righ
     assert [(trace["gold"], trace["response"]) for trace in traces] == [(str(n), attempt(n)) for n in range(4)]
 
 
+@pytest.mark.parametrize("name", ["答案", "Lösung (final)", "1", "it's", "7b.value"])
+def test_an_offered_setting_can_be_pasted_whatever_the_name(name):
+    with pytest.raises(RunError) as refusal:
+        read({"question": "q", name: 7})
+    setting = shlex.split(str(refusal.value).splitlines()[1])[0]
+    chosen = settings_for("model.name=x", setting).data.columns.answer
+    assert read({"question": "q", name: 7}, answer=chosen)[0]["gold"] == "7"
+
+
 def test_reasoning_under_an_unknown_name_is_not_dropped_unasked():
     source = rows(answer=str, response=work, r1_thoughts=lambda n: "Let me think this through.")
     with pytest.raises(RunError, match=r"reasoning=r1_thoughts .*\n  data.columns.reasoning=none"):
         read(*source, responses=True)
     assert read(*source, responses=True, reasoning="r1_thoughts")[0]["response"].startswith("<think>\nLet me")
+
+
+@pytest.mark.parametrize(
+    ("cells", "name"), [({"table": "x | 3"}, "table"), ({"context": {"t": ["x | 3"]}}, "context.t")]
+)
+def test_what_may_be_the_questions_context_is_not_dropped_unasked(cells, name):
+    row = {"question": "What is x?", "answer": 3} | cells
+    with pytest.raises(RunError, match=rf"context={name} .*\n  data.columns.context=none"):
+        read(row)
+    assert read(row, context=name)[0]["question"] == "x | 3\n\nWhat is x?"
 
 
 def test_columns_that_agree_are_one_reading():
@@ -84,6 +105,13 @@ def test_columns_that_agree_are_one_reading():
 def test_a_gold_that_is_its_own_response_stops_the_run(columns, settings):
     with pytest.raises(RunError, match=r"only repeats the response|no response column"):
         read(*rows(**columns), responses=True, **settings)
+
+
+def test_a_gold_by_which_no_answer_is_right_must_be_chosen():
+    source = rows(50, answer=lambda n: n + 1, response=work)
+    with pytest.raises(RunError, match=r"no right answer among 50, .*\n  data.columns.answer=answer"):
+        read(*source, responses=True)
+    assert len(read(*source, responses=True, answer="answer")) == 50
 
 
 def test_responses_that_repeat_stop_the_run_unless_they_are_separate_draws():

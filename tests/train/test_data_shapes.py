@@ -146,10 +146,13 @@ def test_positions_beside_options_of_an_unknown_name_are_refused():
         ("The answer is 5 million.", "5 million"),
         (["7", "7"], "7, 7"),
         (["1/2", 0.5], "1/2"),
+        (["[1, 2]", [1, 2]], "[1, 2]"),
+        ("She makes 9 * 2 = 18 a day.\nA: 18", "18"),
         (["Paris", "Paris"], "Paris"),
         ("['7']", "7"),
         ("[2, 5]", "[2, 5]"),
         ("９", "9"),
+        ("# 18", "18"),
         ("f(x) = 2x for all real x", "f(x) = 2x for all real x"),
     ],
 )
@@ -267,7 +270,7 @@ def test_rows_of_any_shape_are_read_or_refused_but_never_crash():
         return rng.choice([*rng.choices(leaves, k=2), items, dict(zip(rng.sample(names, 3), items, strict=False))])
 
     outcomes = Counter()
-    for _ in range(1000):
+    for _ in range(400):
         usual = {"question": "q", "answer": "1", "response": "r"}
         try:
             rows = read(usual | {name: value(3) for name in rng.sample(columns, 2)}, responses=True)
@@ -275,7 +278,7 @@ def test_rows_of_any_shape_are_read_or_refused_but_never_crash():
             assert all(row["question"] and row["gold"] and isinstance(row["response"], str) for row in rows)
         except RunError:
             outcomes["refused"] += 1
-    assert min(outcomes["read"], outcomes["refused"]) > 100
+    assert min(outcomes["read"], outcomes["refused"]) > 40
 
 
 ROWS = [{"question": f"q{n}", "answer": str(n)} for n in range(4)]

@@ -58,12 +58,14 @@ def test_other_kinds_of_answer(response, gold, correct):
     assert is_correct(response, gold) == correct
 
 
+@pytest.mark.slow
 def test_a_hopeless_answer_is_a_counted_timeout_and_grading_goes_on_in_any_thread():
     cases = [("\\boxed{9^{9^{9^9}}}", "1"), ("\\boxed{\\sqrt{12}}", "2\\sqrt{3}")]
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(lambda case: grade(*case), cases)) == [Verdict.TIMEOUT, Verdict.CORRECT]
 
 
+@pytest.mark.slow
 def test_each_math500_solution_gives_its_own_answer(public_data):
     rows = read_jsonl(public_data / "math500.jsonl")
     assert len(rows) == 500
@@ -214,6 +216,10 @@ def test_each_math500_solution_gives_its_own_answer(public_data):
         (r"\boxed{2, 7}", "[2, 7]", "[7, 2]"),
         (r"\boxed{[2, 7]}", "[2,7]", "(2, 7)"),
         (r"\boxed{DA}", "A, D", "A, B, D"),
+        ("共 3 项。<eoe>\n【答案】: B，D <eoa>", "BD", "B"),
+        ("A)59", "A", "B"),
+        ("A)59", "59", "5"),
+        ("It is 78.21, closest to option E) $78.20.", "E", "D"),
         ("答案：A、D", "AD", "A"),
         (r"\boxed{B, C, A}", "BCA", "CAB"),
         (r"\boxed{2+3i}", "B. 2+3i", "B. 2-3i"),

@@ -82,6 +82,7 @@ def test_token_aligned_steps_rejoin_to_the_response(template):
         assert split.head + "".join(split.steps) + split.final == response
 
 
+@pytest.mark.slow
 def test_real_traces_rejoin_and_keep_the_tokens_that_the_model_wrote(public_data, small_tokenizer):
     chat = ChatFormat(small_tokenizer)
     responses = [row["ori_output"] for file in public_data.glob("traces/*_r1_*.jsonl") for row in read_jsonl(file)]

@@ -128,7 +128,7 @@ def reading_of(source: str, golds: list[tuple[str, list[Option]]], are_numbers: 
 
 def shows_letter(question: str, letter: str) -> bool:
     """Whether the question offers this letter among others, as an option or as the name of a point."""
-    capitals = set(re.findall(r"(?<![A-Za-z\\'])[A-Z](?![A-Za-z'])", question))
+    capitals = set(re.findall(r"(?<![A-Za-z\\'])[A-Z](?![A-Za-z'])", folded(question).replace("\\n", " ")))
     return letter.upper() in _inline(question) or (letter.upper() in capitals and len(capitals) > 1)
 
 

@@ -1,12 +1,13 @@
 """Decide which column holds what: by the settings, by a known layout, or else by names that can be read one way."""
 
 import re
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from train.data.cells import Number, filled, listed
+from train.data.cells import MAX_CELL_CHARS, Number, filled, listed
 from train.data.chats import generations, spoken
 from train.data.choices import holds_options, option_columns
 from train.data.layouts import BARE_GOLDS, PICTURE, POSSIBLE, SURE_GOLDS, USUAL, VERDICT, Layout, known_layout
@@ -14,7 +15,8 @@ from train.data.rows import CUT_OFF, RowReader
 from train.data.sources import Source
 from train.errors import RunError
 from train.store.files import Row
-from tts.grading.grade import Verdict, compare, grade
+from tts.grading.answers import LAST_NUMBER
+from tts.grading.grade import Judgement, Verdict, compare, judge
 from tts.text.markers import find_markers
 
 NONE = ["none"]  # in data.columns: read no such column
@@ -44,7 +46,7 @@ class ColumnFinder:
         layout["picture"] = list(filter(PICTURE.fullmatch, self.columns))
         if not layout.setdefault("question", self._question()):
             raise RunError(f"{self._source.name} {self._lacks('question')}")
-        layout.setdefault("context", [name for name in self._beside("context") if self._is_prose(name)][:1])
+        self._choose("context", self._contexts, self._same_cells)
         layout.setdefault("group", self._beside("group")[:1])
         layout.setdefault("choices", self._choices())
         if with_responses:
@@ -53,7 +55,9 @@ class ColumnFinder:
             layout["finished"] = [name for name in CUT_OFF if self.columns.get(name)]
         self._choose("answer", self._answers, self._same_golds)
         if with_responses and not self._doubts:
-            self._check_responses(is_gold_sure="answer" in chosen or "answer" in self.known.fields)
+            self._check_responses(is_gold_sure="answer" in given)
+        if with_responses and needs_gold and layout["answer"] and not self._doubts and "answer" not in given:
+            self._check_some_are_right(layout["answer"][0])
         if needs_gold and not layout["answer"]:
             self._doubts.setdefault("answer", self._lacks("answer"))
         if not layout["choices"] and "choices" not in given:
@@ -71,7 +75,7 @@ class ColumnFinder:
     def offers(self, field: str, names: list[str]) -> str:
         """A line for each column, with the setting that chooses it and a sample."""
         samples = [f"  {_texts(self.columns[name][0])[0][:60]!r}" if self.columns.get(name) else "" for name in names]
-        return "".join(f"\n  data.columns.{field}={name}{sample}" for name, sample in zip(names, samples, strict=True))
+        return "".join(f"\n  {_setting(field, name)}{sample}" for name, sample in zip(names, samples, strict=True))
 
     def other_golds(self) -> list[str]:
         """The columns that are not read, though their names could be a gold's."""
@@ -86,7 +90,11 @@ class ColumnFinder:
             self._layout[field] = self._merged(names)
         else:
             self._layout[field] = []
-            self._doubt(field, f"does not show which column holds the {field}", names + NONE * (field == "reasoning"))
+            self._doubt(
+                field,
+                f"does not show which column holds the {field}",
+                names + NONE * (field in ("context", "reasoning")),
+            )
 
     def _doubt(self, field: str, cause: str, names: list[str]) -> None:
         self._doubts[field] = f"{cause}; add one of these settings:{self.offers(field, names)}"
@@ -124,6 +132,14 @@ class ColumnFinder:
         if usual and len(usual[0]) == 1:
             return self._merged(usual[0] + [names[0] for names in usual[1:] if names[0].endswith(".user")])
         return usual[0] if usual else self._named("question")[:1]
+
+    def _contexts(self) -> list[str]:
+        """Passages that the questions lack. Of one that is not text, a part may be, so the parts are offered."""
+        question = self._layout["question"][0]
+        asked = [(row, _texts(row.get(question))[0]) for row in self._sample]
+        names = [name for name in self._beside("context") if any(_texts(row.get(name))[0] not in q for row, q in asked)]
+        parts = [name for name in self._free() if name.rpartition(".")[0] in names]
+        return list(filter(self._is_prose, names + parts))
 
     def _choices(self) -> list[str]:
         options = {name: self.columns[name] for name in self._free() if any(map(holds_options, self.columns[name]))}
@@ -194,8 +210,20 @@ class ColumnFinder:
         flagged = [sum(map(_says_wrong, self.columns[name])) for name in self._free() if self._is_verdict(name)]
         if max([0, *flagged, *(self._differences(gold, n) for n in self.other_golds())]) <= RARE * len(self._sample):
             return False
+        return all(judged.verdict is not Verdict.WRONG for judged in self._judged(gold))
+
+    def _check_some_are_right(self, gold: str) -> None:
+        stated = 0
+        for judged in self._judged(gold):
+            if judged.verdict is Verdict.CORRECT:
+                return
+            stated += judged.rule not in (None, LAST_NUMBER)
+        if stated >= 50:
+            self._doubt("answer", f"has no right answer among {stated}, by column {gold}", [*self.other_golds(), gold])
+
+    def _judged(self, gold: str) -> Iterator[Judgement]:
         responses = (_texts(row.get(self._layout["response"][0]))[0] for row in self._sample)
-        return Verdict.WRONG not in (grade(*pair) for pair in zip(responses, self._golds(gold), strict=True) if pair[1])
+        return (judge(*pair) for pair in zip(responses, self._golds(gold), strict=True) if pair[1])
 
     def _check_golds_are_not_positions(self) -> None:
         """Options under an unknown name, with golds that count into them, would pass for sums with small answers."""
@@ -247,6 +275,12 @@ class ColumnFinder:
         return is_named and all(re.fullmatch(flags, str(cell), re.IGNORECASE) for cell in self.columns[name])
 
 
+def _setting(field: str, name: str) -> str:
+    """Quoted, for the shell and for Hydra, unless both would take the name as it is."""
+    is_bare = re.fullmatch(r"(?!true$|false$|null$|[\d._]+$)[\w.]+", name, re.ASCII)
+    return f"data.columns.{field}={name}" if is_bare else shlex.quote(f'data.columns.{field}="{name}"')
+
+
 def _is_usual(name: str, field: str) -> bool:
     return name in USUAL[field] or name.rpartition(".")[2] in USUAL[field]
 
@@ -260,4 +294,5 @@ def _overlap(name: str, other: str) -> bool:
 
 
 def _texts(cell: Any) -> list[str]:
-    return [str(item).strip() if filled(item) else "" for item in map(spoken, generations(cell))] or [""]
+    texts = [str(item).strip() if filled(item) else "" for item in map(spoken, generations(cell))]
+    return [text if len(text) <= MAX_CELL_CHARS else text[:100] for text in texts] or [""]

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from train.data.cells import Number, listed, structure, text
+from train.data.cells import structure, text
 from tts.grading.answers import last_box
 from tts.grading.grade import gold_answer
 from tts.grading.notation import folded
@@ -22,10 +22,11 @@ def gold_text(value: Any, column: str) -> str:
         value = structure(value)
     if not isinstance(value, list) or len(value) < 2:
         return text(value, column)
-    parts = [text(part, column).strip() for part in listed(value)]
-    are_numbers = [isinstance(part, Number | int | float | None) for part in value]
-    if are_numbers == [False, True] and number_value(parts[0]) in (None, number_value(parts[1])):
-        return parts[0]  # one answer, as text and as its value
+    if [type(part) is str for part in value] == [True, False]:
+        values = [number_value(str(part)) for part in value]
+        if None in values or values[0] == values[1]:
+            return text(value[0], column)  # one answer, as text and as its value
+    parts = [text(part, column).strip() for part in value]
     has_words = any(map(_words, parts))
     if len(set(parts)) == 1 and (has_words or column.endswith("answers")):
         return parts[0]  # as each of several people gave it

@@ -25,6 +25,8 @@ KNOWN_LAYOUTS = [
     Known("TRL", {"question": "prompt.user", "answer": "gold", "response": "completion.assistant"}),
     Known("lm-evaluation-harness", {"answer": "target", "response": "resps"}, "doc_id doc filtered_resps"),
     Known("OpenCompass", {"question": "origin_prompt", "answer": "gold", "response": "prediction"}),
+    Known("BIG-Bench Hard", {"question": "input", "answer": "target", "response": "prediction"}),
+    Known("GAOKAO-Bench", {"answer": "standard_answer"}, "question analysis"),
     Known("LLaMA-Factory", {"question": "prompt", "answer": "label", "response": "predict"}),
     Known("Qwen2.5-Math", {"answer": "gt", "response": "code"}, "question pred"),
     Known("MAmmoTH", {"answer": "correct", "response": "solution"}, "question pred"),
@@ -47,7 +49,7 @@ BARE_GOLDS = ["answer", "final_answer", "final_ans", "lsolutions", "target"]
 USUAL = {
     "question": [
         *("body question", "question", "messages.user", "prompt.user", "problem", "squestion", "query", "prompt"),
-        *("instruction input", "instruction", "input", "question_stem", "question_text", "ctx", "goal"),
+        *("instruction input", "instruction", "input", "question_stem", "question_text", "problem_text", "ctx", "goal"),
         *("conversations.user", "conversation.user", "chat.user"),
     ],
     "answer": [
@@ -67,6 +69,7 @@ USUAL = {
 }
 # A column of such a name is never read unasked, but it is offered, and it puts a usual column in doubt.
 POSSIBLE = {
+    "context": re.compile(r"tables?|(?:pre|post)_text|(?:context|passage|paragraph)s|(?:document|premise)s?|scenario"),
     "answer": re.compile(
         r"(?!.*(?:pred|model|extract|generat|pars|llm|wrong|incorrect|has_|is_))"
         r"(?:(?:.*_)?(?:ans|answers?|gold|gt|truth|solution)|(?:gold|true|correct|expected)_.*|references?|expected"

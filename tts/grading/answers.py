@@ -31,10 +31,11 @@ _ANSWER_WORDS = "antwort|respuesta|resposta|réponse|risposta|ответ|jibu|ja
 _ANNOUNCEMENT = re.compile(
     rf"""(?: \banswer(?:[ ]is\b:?|\**:)
            | \b(?:{_ANSWER_WORDS})(?:[ ](?:ist|lautet|es|est|é|è|ni|হল|হলো)(?=[ :]):?|\**[ ]?:)
-           | (?:答案|答え|정답|คำตอบ)\**(?:应该?|选项)?(?:[是为為は은]:?|คือ|[ ]?:|】) | 答:
+           | (?:答案|答え|정답|คำตอบ)\**(?:应该?|选项)?(?:[是为為は은]:?|คือ|[ ]?:|】[ ]?:?) | 答:
            | (?<![不可])[选選][择擇]?:?(?=[ *$(]*[A-J])
         )[\s*]*+
-      | ^\#{{4}}[ ]*(?=\S+[ \t]*$)""",
+      | (?<!\S)\#{{4}}[ ]*(?=\S+[ \t]*$)
+      | (?<=\n)A:[ ](?=[-$]*\d\S*\s*\Z)""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 _OPENS_WORKING = re.compile(r"(?:First|Let|Step|To|We)\b")
@@ -47,13 +48,13 @@ _NEW_QUESTION = re.compile(
     r"|<\|(?:im_start|im_end|endoftext|eot_id|user)\|>|<｜(?:User|end▁of▁sentence)｜>",
     re.MULTILINE | re.IGNORECASE,
 )
-_SENTENCE = re.compile(r"(?:(?![.!?]\s)[^\n]){0,500}")
+_SENTENCE = re.compile(r"(?:(?![.!?]\s|</?[a-z]{3,}>)[^\n]){0,500}")
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 
 _AND = rf"(?:,? ?{CONJUNCTION} ?|, | ?[，、] ?)"
 _OPTION = r"(?i:option|choice|letter)\b[ :*]*"
 _CHOICE = regex.compile(
-    rf"(?:(?:the )?{_OPTION})?(?P<several>\(?[A-J]\)?(?:(?:{_AND}|,)\(?[A-J]\)?)+(?=[.*]*\s*$))"
+    rf"(?:(?:the )?{_OPTION})?(?P<several>\(?[A-J]\)?(?:(?:{_AND}|,)\(?[A-J]\)?)+(?=[.*]*\s*$| ?\p{{Lo}}))"
     rf"|(?:the )?{_OPTION}[(\[]?(?P<named>[A-Ja-j])\b"
     r"|[(\[](?P<bracketed>[A-Ja-j])[)\]]"
     r"|(?:选项 ?)?(?P<bare>[A-J])(?=[.,):*，]| ?\p{Lo}|\s*$| because| since| [-–—] [A-Za-z]{2}| \()"
@@ -63,6 +64,7 @@ _PICK = re.compile(
     r"(?:\A\s*|\b(?:choice|option) is:?\s+)\**(?:\(([A-J])\)|([A-J])(?=[.)]\s|\.?\**\s*\Z))"
     rf"|\b{_OPTION}\(?([A-J])\)?\**(?= is (?:the )?(?:correct|right)\b|\.?\**\s*\Z)"
 )
+_WITH_ITS_TEXT = re.compile(rf"(?:\A\s*|\b{_OPTION})\(?([A-J])\)[^\n]{{0,40}}\s*\Z")
 _YES_OR_NO = re.compile(r"[\s*]*+((?i:yes|no|true|false))(?=[.,!*;:]|[ \t]*$| [-–—] )", re.MULTILINE)
 _WORDS = re.compile(r"[\s*\"]*+([^\W\d_]++(?:[ -][^\W\d_]++){0,2})[.!*\"]*\s*")
 
@@ -120,6 +122,8 @@ def find_answer(text: str, kind: Kind | None = None) -> Answer | None:
         return box and (_after_box(plain, box, kind) or box)
     if (announced := _announced(plain)) and not _opens_working(plain, announced):
         return announced
+    if kind == "choice" and (option := _last(_WITH_ITS_TEXT, plain)) and not _picked(plain):
+        return Answer(option[1], option.start(1), CHOICE)
     verdict = _YES_OR_NO.match(plain)
     if not (verdict and kind == "yes_or_no") and (found := _picked(plain) or _last_number(plain)):
         return found

@@ -74,7 +74,7 @@ def judge(response: str, gold: str | float, markers: GivenMarkers = None) -> Jud
 def gold_answer(gold: str | float) -> str:
     """The bare answer in a gold cell, which may be a worked solution with a box, `####` or "the answer is"."""
     text = str(gold)
-    return solution_answer(text) or text.rpartition("####")[2].strip()
+    return solution_answer(text) or re.sub(r"\A#+ (?=\S)", "", text.rpartition("####")[2].strip())
 
 
 def compare(answer: str, gold: str) -> Verdict:
