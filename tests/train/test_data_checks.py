@@ -128,6 +128,7 @@ def test_a_gold_that_is_the_text_of_an_option_in_the_question_takes_its_letter()
     [problem] = read(row)
     assert [is_correct(f"\\boxed{{{given}}}", problem["gold"]) for given in ("B", 11, "C", 4)] == [1, 1, 0, 0]
     assert read(row | {"response": "所以选B。"}, responses=True)[0]["gold"] == "B"
+    assert read(row | {"answer": "C", "response": "\\boxed{4}"}, responses=True)[0]["gold_text"] == "4"
     with pytest.raises(RunError, match="'12' is none of the options"):
         read(row | {"answer": "12", "response": "所以选B。"}, responses=True)
 

@@ -134,7 +134,8 @@ class RowReader:
             if (letter[1].isupper() or self._all_letters) and not shows_letter(question, letter[1]):
                 mend = "set data.columns.choices to their column, or data.columns.choices=none if it is the answer"
                 raise ValueError(f"the answer is the letter {letter[1]}, but the question shows no such choice; {mend}")
-        elif not self._source.preset and (right := option_with_value(gold, options_in(question))):
+            return gold, next((option for option in options_in(question) if option.label == gold), None)
+        if not self._source.preset and (right := option_with_value(gold, options_in(question))):
             return f"{right.label}. {gold}", right  # the grader takes either part
         return gold, None
 
