@@ -216,3 +216,5 @@ def test_exported_rows_load_beside_the_columns_that_they_keep():
     chat = {"prompt": [{"role": "user", "content": "q"}], "completion": [{"role": "assistant", "content": work(7)}]}
     kept = {"gold": "7", "answer": "3 + 4\n#### 7", "solution": work(8), "original_response": work(7) + " Yes."}
     assert read(chat | kept, responses=True) == [{"question": "q", "gold": "7", "response": work(7), "finished": True}]
+    ours = {"question": "Q", "response": work(7) + " ", "original": "", "prompt_text": "", "completion_text": work(7)}
+    assert read(chat | kept | ours, responses=True)[0]["response"] == ours["response"]

@@ -22,6 +22,11 @@ KNOWN_LAYOUTS = [
     Known(
         "ttsprune", {"answer": "gold", "response": "response", "group": "group", "choices": "none"}, "sample verdict"
     ),
+    Known(
+        "ttsprune export",
+        {"question": "question", "answer": "gold", "response": "response", "reasoning": "none"},
+        "prompt_text completion_text completion.assistant original",
+    ),
     Known("TRL", {"question": "prompt.user", "answer": "gold", "response": "completion.assistant"}),
     Known("lm-evaluation-harness", {"answer": "target", "response": "resps"}, "doc_id doc filtered_resps"),
     Known("OpenCompass", {"question": "origin_prompt", "answer": "gold", "response": "prediction"}),
