@@ -1,15 +1,18 @@
+import cProfile
 import math
 import random
 from dataclasses import asdict
+from itertools import chain
+from statistics import median
 
 import pytest
 import torch
 
 from tests.tiny import QUESTION, REASONING, TEMPLATES, native_response, tiny_model, tiny_tokenizer
-from tts import Core, Scorer, find_core, is_correct, prune_core, split_steps
-from tts.pruning.core import conclusion_in, possible_cuts, removal_order
+from tts import ChatFormat, Core, Scorer, find_core, is_correct, prune_core, split_steps
+from tts.pruning.core import conclusion_in, possible_cuts, possible_jumps, removal_order
 from tts.pruning.removal import within_share
-from tts.scoring.core import _Reading
+from tts.scoring.core import find_cores
 from tts.scoring.reference import token_logps
 from tts.text.links import count_ungrounded
 from tts.text.mentions import spellings
@@ -81,7 +84,7 @@ def test_the_thinking_ends_with_its_conclusion_and_a_blank_line_at_any_rate(fina
     assert prune_core(core, 0, final, conclude=False) == "<think>\nOkay. 24 - 5 = 19.\n</think>\n\n\\boxed{19}"
 
 
-def test_nothing_after_the_cut_is_run():
+def test_what_lies_well_past_the_cut_is_not_run():
     scorer, counts = Scorer(tiny_model(), tiny_tokenizer()), []
     scorer.model.register_forward_pre_hook(
         lambda _, __, inputs: counts[-1].append(inputs["input_ids"].numel()), with_kwargs=True
@@ -115,39 +118,111 @@ def test_measuring_for_thinning_runs_each_step_once_for_each_length_of_skip():
     assert sum(counts[2]) - sum(counts[1]) < 2 * sum(core.tokens)
 
 
-@torch.no_grad()
-@pytest.mark.parametrize("exits", [(), (1, 2), (3, 5)])
-@pytest.mark.parametrize("family", ["llama", "nemotron_h"])
-def test_jump_costs_equal_plain_passes(family, exits):
-    scorer, rng = Scorer(tiny_model(family), tiny_tokenizer()), random.Random(0)
-    prompt, *steps = ([rng.randrange(20, 600) for _ in range(rng.randint(1, 9))] for _ in range(6))
+def chatter(steps, seed=0):
+    """Filler, sums that later steps use, and the answer now and then."""
+    rng, kinds = random.Random(seed), ["Hmm, okay. ", "Let me check that again. ", "So it is 19. ", "{} + {} = {}. "]
+    return "".join(rng.choice(kinds).format(*rng.choices(range(20, 20 + steps), k=3)) for _ in range(steps))
 
-    def logps(last, step):
-        return token_logps(scorer.model, prompt + [token for ids in steps[: last + 1] for token in ids], steps[step])
 
-    spans = [(i, j) for j in range(5) for i in range(-1, j - 1) if j - i <= 3]
-    expected = {(i, j): (logps(j - 1, j) - logps(i, j)).clamp(min=0).sum().item() for i, j in spans}
-    reading = _Reading(scorer, prompt, steps)
-    for count in exits:
-        reading.early_exit(count, ["19"])
-    assert reading.jump_costs(5, 2) == pytest.approx(expected, abs=1e-3)
+@pytest.mark.parametrize("family", ["llama", "gpt_oss", "nemotron_h"])
+def test_traces_in_shared_passes_get_the_cuts_and_jump_costs_of_plain_passes(family, monkeypatch):
+    tokenizer, measured = tiny_tokenizer(), []
+    chat = ChatFormat(tokenizer, system="You are a careful assistant who thinks before answering. " * 3)
+    scorer = Scorer(tiny_model(family), tokenizer, chat=chat, pass_tokens=300)
+    monkeypatch.setattr("tts.scoring.core.removal_order", lambda _, costs: measured.append(costs))
+    traces = [
+        (QUESTION, native_response("smollm2", chatter(9, seed // 2) + THRICE[: 40 * seed]), None) for seed in range(5)
+    ]
+    prompt, (cue, target) = chat.encode(chat.prompt(QUESTION)), scorer.probe("19")
+
+    def logps(steps, count, tokens, suffix=()):
+        return token_logps(scorer.model, [*prompt, *chain(*steps[:count]), *suffix], tokens)
+
+    splits = [tokenize_response(chat, response) for _, response, _ in traces]
+    exits = [
+        {
+            n: logps(split.step_ids, n, target, cue).sum().exp().item()
+            for n in possible_cuts(QUESTION, split.steps, "19")
+        }
+        for split in splits
+    ]
+    confidence = 1.01 * median(chance for own in exits for chance in own.values())
+    cores = list(find_cores(scorer, [*traces[:4], (QUESTION, "<think>Hmm.", None), traces[4]], confidence=confidence))
+    assert cores.pop(4).reason == "no_answer"
+    for core, own, split, costs in zip(cores, exits, splits, measured, strict=True):
+        cut, steps = next((count for count, chance in own.items() if chance > confidence), None), split.step_ids
+        assert (core.settled, core.steps) == (cut is not None, split.steps[:cut])
+        expected = {
+            (i, j): (logps(steps, j, steps[j]) - logps(steps, i + 1, steps[j])).clamp(min=0).sum().item()
+            for i, j in possible_jumps(QUESTION, core.steps, 2)
+        }
+        assert costs == pytest.approx(expected, abs=1e-3)
+    assert sum(map(len, measured)) > 10
+
+
+@pytest.mark.slow
+def test_ten_times_the_steps_cost_the_host_at_most_twelve_times_the_calls_and_few_reads_from_the_device():
+    scorer, calls, reads = Scorer(tiny_model(max_position_embeddings=2**15), tiny_tokenizer(), pass_tokens=8192), [], []
+
+    class OnDevice(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            if function.__name__ in ("tolist", "item", "cpu", "nonzero", "__bool__", "__float__", "__int__"):
+                reads.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    scorer.model.lm_head.register_forward_hook(lambda _, __, logits: logits.as_subclass(OnDevice))
+    for steps in (40, 40, 400):
+        reads.clear()
+        with cProfile.Profile() as profile:
+            core = find_core(scorer, QUESTION, native_response("smollm2", chatter(steps)))
+        calls.append(sum(entry.callcount for entry in profile.getstats()))
+    assert len(core.steps) > 390 and len(core.removal_order) > 100
+    assert calls[2] <= 12 * calls[1] and 0 < len(reads) <= 25
+
+
+def test_a_truncated_response_that_never_settles_is_not_measured_for_thinning():
+    scorer = Scorer(tiny_model(), tiny_tokenizer("deepseek_r1_distill"))
+    assert find_core(scorer, QUESTION, THRICE + "And", "19").removal_order == []
+    assert find_core(scorer, QUESTION, native_response("deepseek_r1_distill", THRICE)).removal_order
+
+
+def thin(steps, tokens, costs):
+    return removal_order(tokens, {jump: costs[jump] for jump in possible_jumps(QUESTION, steps, 2) if jump in costs})
+
+
+def test_thinning_equals_trying_every_step_each_time_and_leaves_no_number_without_its_source():
+    for seed in range(30):
+        rng, steps = random.Random(seed), split_steps(chatter(14, seed))
+        tokens = [rng.randint(1, 3) for _ in steps]
+        jumps = {jump: rng.randrange(4) for jump in possible_jumps(QUESTION, steps, 3)}  # with many ties
+        kept, ungrounded = list(range(-1, len(steps))), count_ungrounded(QUESTION, steps)
+        for step in [*removal_order(tokens, jumps), None]:
+            costs = {
+                b: (jumps[a, c] - jumps.get((a, b), 0) - jumps.get((b, c), 0)) / tokens[b]
+                for a, b, c in zip(kept, kept[1:], kept[2:], strict=False)
+                if (a, c) in jumps
+            }
+            assert step == min(costs, key=costs.get, default=None)
+            kept = [other for other in kept if other != step]
+            assert count_ungrounded(QUESTION, [steps[index] for index in kept[1:]]) <= ungrounded
 
 
 def test_thinning_takes_the_cheapest_step_first_and_keeps_what_a_later_one_needs():
     steps = ["Okay.", " First add: 15 + 9 = 24.", " Hmm.", " Now take some away.", " So 24 - 5 = 19."]
     jumps = {(-1, 1): 2.0, (0, 2): 0.0, (1, 3): 1.0, (2, 4): 9.0, (-1, 2): 0.0, (0, 3): 0.0}
-    assert removal_order(QUESTION, steps, [2, 9, 2, 5, 9], jumps) == [2, 0]
+    assert thin(steps, [2, 9, 2, 5, 9], jumps) == [2, 0]
 
 
 @pytest.mark.parametrize("working", [" Adding, 15 and 9 is 24.", " She gives away 45 / 9 = 5."])
 def test_thinning_keeps_a_working_whose_result_the_next_step_repeats(working):
     steps = ["Okay.", working, f" So that is {working.split()[-1]}", " The answer is 19."]
-    assert removal_order(QUESTION, steps, [2, 9, 6, 6], {(-1, 1): 1.0, (0, 2): 0.0, (-1, 2): 0.0}) == [0]
+    assert thin(steps, [2, 9, 6, 6], {(-1, 1): 1.0, (0, 2): 0.0, (-1, 2): 0.0}) == [0]
 
 
 def test_a_working_that_must_stay_does_not_use_up_its_neighbours_skip():
     steps = ["Okay.", " Adding, 15 and 9 is 24.", " Hmm.", " So 15 + 9 = 24.", " The answer is 19."]
-    assert removal_order(QUESTION, steps, [2, 9, 2, 6, 6], {(0, 2): 0.0, (1, 3): 1.0}) == [2]
+    assert thin(steps, [2, 9, 2, 6, 6], {(0, 2): 0.0, (1, 3): 1.0}) == [2]
 
 
 @pytest.mark.parametrize("template", TEMPLATES)

@@ -6,6 +6,7 @@ from peft import LoraConfig, get_peft_model
 
 from tests.tiny import FAMILIES, QUESTION, RESPONSE, VOCAB, tiny_model, tiny_tokenizer
 from tts import ChatFormat, Scorer
+from tts.scoring import recurrent
 from tts.scoring.prefix_tree import ROOT
 from tts.scoring.reference import reference_logps, token_logps
 
@@ -97,3 +98,23 @@ def test_linear_layers_are_only_called_so_their_weights_may_be_packed_away(famil
             layer.forward = lambda x, weight=layer.weight, bias=layer.bias: torch.nn.functional.linear(x, weight, bias)
             layer.weight = torch.nn.Parameter(torch.empty(0, dtype=dtype))
     assert with_system_prompt(model).score(QUESTION, SHORT, "2") == expected
+
+
+@pytest.mark.parametrize("family", ["nemotron_h", "qwen3_5_text"])
+@pytest.mark.parametrize("limits", [recurrent.ON_GPU, recurrent.Limits(runs=5, tokens=100, replay=25)])
+def test_branches_that_replay_their_trunk_as_on_a_gpu_stay_exact(family, limits, monkeypatch):
+    monkeypatch.setattr(recurrent, "ON_CPU", limits)
+    scorer = with_system_prompt(tiny_model(family), pass_tokens=200)
+    scored = scorer.score(QUESTION, RESPONSE, "19")
+    expected = reference_logps(scorer.model, scorer.prepare(QUESTION, RESPONSE), *scorer.probe("19"))
+    torch.testing.assert_close([list(step.logp) for step in scored.steps], expected, atol=2e-4, rtol=0)
+
+
+@pytest.mark.slow
+def test_on_a_gpu_a_trace_of_hundreds_of_steps_takes_tens_of_calls_of_a_mixer(monkeypatch):
+    monkeypatch.setattr(recurrent, "ON_CPU", recurrent.ON_GPU)
+    model, calls = tiny_model("nemotron_h", layers_block_type=["mamba"], max_position_embeddings=2**15), []
+    recurrent.recurrent_layers(model)[0].norm.register_forward_hook(lambda *_: calls.append(1))
+    response = "".join(f"She buys more, so {n} + 9 = {n + 9}. Wait, let me check. " for n in range(175)) + SHORT
+    scored = Scorer(model, tiny_tokenizer(), pass_tokens=8192).score(QUESTION, response, "2")
+    assert len(scored.steps) > 350 and len(calls) < 60

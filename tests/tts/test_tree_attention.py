@@ -47,7 +47,7 @@ def test_the_block_mask_covers_exactly_the_ancestors_and_lists_no_empty_block(wi
     for seed in range(6):
         tree = random_tree(seed, branches=6, longest=600)
         spans, first = tree.spans(), len(tree) - 900
-        mask = flex.FlexAttention(spans[first:], spans, window, pass_tokens=1024).mask
+        mask = flex.FlexAttention(spans[first:], spans, window, "cpu", pass_tokens=1024).mask
         partial = listed(mask.kv_num_blocks, mask.kv_indices)
         full = listed(mask.full_kv_num_blocks, mask.full_kv_indices)
         rows, columns = (torch.arange(length) for length in mask.seq_lengths)
@@ -69,9 +69,12 @@ def test_blocked_attention_equals_dense_attention_over_the_ancestors(window, mon
     for seed in range(20):
         tree = random_tree(seed, longest=30)
         spans, first = tree.spans(), len(tree) * 2 // 3
-        query, key, value = torch.randn(3, 1, 2, len(tree), 4)
-        dense = torch.nn.functional.scaled_dot_product_attention(query, key, value, ancestry(tree, window), scale=0.5)
-        ours = blocked.BlockedAttention(spans[first:], spans, window)(query[:, :, first:], key, value, 0.5, None, None)
+        query, (key, value) = torch.randn(1, 6, len(tree), 4), torch.randn(2, 1, 2, len(tree), 4)
+        dense = torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, ancestry(tree, window), scale=0.5, enable_gqa=True
+        )
+        attention = blocked.BlockedAttention(spans[first:], spans, window, "cpu")
+        ours = attention(query[:, :, first:], key, value, 0.5, None, None)
         torch.testing.assert_close(ours, dense.transpose(1, 2)[:, first:])
 
 

@@ -1,10 +1,5 @@
-"""tts_core: cut the thinking where its answer settles, thin what is left, and end with a short final part.
+"""tts_core: cut the thinking where its answer settles, thin what is left, and end with a short final part."""
 
-Its control, core_random, is here too, because only an edit to a method's own file makes its rows again.
-"""
-
-import random
-from collections.abc import Sequence
 from dataclasses import replace
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -13,7 +8,7 @@ from train.config.settings import Settings, Strict, checked
 from train.errors import RunError
 from train.methods import Context, Example, Rewrite
 from tts import Core, prune_core
-from tts.pruning.core import removal_order
+from tts.pruning.core import possible_jumps, removal_order
 
 
 class _Measuring(Strict):
@@ -49,10 +44,12 @@ def tts_core(example: Example, context: Context) -> Rewrite:
 
 
 def core_random(example: Example, context: Context) -> Rewrite:
-    """With chance in place of the measured costs, to show what measuring them adds."""
+    """The control for tts_core: the same cut, thinned by random costs in place of measured ones."""
     core, options = Core(**example.measured), _RandomWriting(**context.settings.method.options)
-    jumps = _random_jumps(core.tokens, options.longest_skip, context.rng)
-    order = removal_order(example.question, core.steps, core.tokens, jumps)
+    # A jump costs the sum of the steps that it skips, so that a step's turn does not depend on its length.
+    costs = [context.rng.random() * count for count in core.tokens]
+    jumps = possible_jumps(example.question, core.steps, options.longest_skip)
+    order = removal_order(core.tokens, {(i, j): sum(costs[i + 1 : j]) for i, j in jumps})
     return _rewrite(example, replace(core, removal_order=order), context.rate, options)
 
 
@@ -62,13 +59,3 @@ def _rewrite(example: Example, core: Core, rate: float, writing: _Writing) -> Re
     # A problem that needed all its thinking stays: a model that saw only short ones stops too early on long ones.
     note = None if core.settled else "the answer never settled, so not cut"
     return Rewrite(prune_core(core, rate, writing.final, writing.conclude), note=note, failed=not core.settled)
-
-
-def _random_jumps(tokens: Sequence[int], longest_skip: int, rng: random.Random) -> dict[tuple[int, int], float]:
-    """A jump costs the sum of the steps that it skips, so that a step's turn does not depend on its length."""
-    costs = [rng.random() * count for count in tokens]
-    return {
-        (after - 1 - skip, after): sum(costs[after - skip : after])
-        for skip in range(1, longest_skip + 1)
-        for after in range(skip, len(tokens))
-    }

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from heapq import heappop, heappush
 from itertools import takewhile
 
 from tts.pruning.removal import remove_steps, within_share
-from tts.text.links import count_ungrounded, given_by, read_terms
+from tts.text.links import given_by, read_terms
 from tts.text.mentions import numbers_in, states_answer
 
 DEFAULT_FINAL = "The answer is $\\boxed{ANSWER}$."
@@ -69,31 +70,49 @@ def possible_cuts(question: str, steps: Sequence[str], answer: str) -> list[int]
     return [index + 1 for index in range(first, len(steps)) if states_answer(steps[index], answer)]
 
 
-def removal_order(
-    question: str, steps: Sequence[str], tokens: Sequence[int], jumps: Mapping[tuple[int, int], float]
-) -> list[int]:
+def possible_jumps(question: str, steps: Sequence[str], longest_skip: int) -> list[tuple[int, int]]:
+    """Each (i, j) such that step j may follow step i directly, where -1 is the prompt. The last step stays.
+
+    A jump's cost sees only one step ahead, so none skips a step that introduces or works out a number for a later one.
+    """
+    workings = _workings(question, steps) if longest_skip else set()
+    return [
+        (later - 1 - skip, later)
+        for later in range(len(steps))
+        for skip in range(1, min(longest_skip, later) + 1)
+        if workings.isdisjoint(range(later - skip, later))
+    ]
+
+
+def removal_order(tokens: Sequence[int], jumps: Mapping[tuple[int, int], float]) -> list[int]:
     """Greedily, the step whose removal costs least for each token that it saves.
 
-    `jumps[i, j]` is what step j loses by following step i directly, where -1 is the prompt. A jump that was not
-    measured is not made, and the last step stays. Jumps see one step ahead, so a step also stays if a later one uses a
-    number that only it provides, or that it was the first to work out.
+    `jumps[i, j]` is what step j loses by following step i directly. No other jump is made.
     """
-    kept, order = list(range(-1, len(steps))), list[int]()
-    ungrounded, workings = count_ungrounded(question, steps), _workings(question, steps)
-    while True:
-        costs = {
-            step: (jumps[before, after] - jumps.get((before, step), 0) - jumps.get((step, after), 0)) / tokens[step]
-            for before, step, after in zip(kept, kept[1:], kept[2:], strict=False)
-            if (before, after) in jumps and step not in workings
-        }
-        for step in sorted(costs, key=costs.__getitem__):
-            if (left := count_ungrounded(question, [steps[i] for i in kept[1:] if i != step])) <= ungrounded:
-                break
-        else:
-            return order
-        kept.remove(step)
+    neighbours = {step: (step - 1, step + 1) for step in range(len(tokens))}  # among the steps that are left
+    offers: list[tuple[float, int, tuple[int, int]]] = []
+
+    def offer(step: int) -> None:
+        before, after = jump = neighbours[step]
+        if jump in jumps:
+            cost = jumps[jump] - jumps.get((before, step), 0) - jumps.get((step, after), 0)
+            heappush(offers, (cost / tokens[step], step, jump))
+
+    for step in neighbours:
+        offer(step)
+    order = []
+    while offers:
+        _, step, (before, after) = heappop(offers)
+        if neighbours.get(step) != (before, after):  # a neighbour has gone since
+            continue
         order.append(step)
-        ungrounded = left
+        del neighbours[step]
+        neighbours[after] = before, neighbours[after][1]
+        offer(after)
+        if before >= 0:
+            neighbours[before] = neighbours[before][0], after
+            offer(before)
+    return order
 
 
 def _workings(question: str, steps: Sequence[str]) -> set[int]:
@@ -108,5 +127,6 @@ def _workings(question: str, steps: Sequence[str]) -> set[int]:
         results = step.numbers & step.produced
         if any(last_use[number] > index for number in (step.numbers - seen) | (results - solved)):
             workings.add(index)
-        seen, solved = seen | step.numbers, solved | results
+        seen |= step.numbers
+        solved |= results
     return workings

@@ -17,7 +17,7 @@ NO_WINDOW = 2**30
 _NAME = "tts_prefix_tree"
 
 Kernel = Callable[..., torch.Tensor]
-KernelFactory = Callable[[Spans, Spans, int], Kernel]
+KernelFactory = Callable[[Spans, Spans, int, torch.device], Kernel]  # queries, keys, window, device
 
 
 @dataclass
@@ -29,16 +29,14 @@ class PassLayout:
     queries: Spans
     keys: Spans
     factory: KernelFactory
-    adjust: Callable[[int, torch.Tensor, "AttentionWeights"], None] | None = (
-        None  # may change a layer's output in place
-    )
+    adjust: Callable[[int, torch.Tensor, "AttentionWeights"], None] | None = None  # edits a layer's output in place
     _kernels: dict[tuple[torch.device, int], Kernel] = field(default_factory=dict)
 
     def kernel(self, device: torch.device, window: int) -> Kernel:
         """This pass's attention for a layer on `device` with this sliding window."""
         # Masks are built once for all the layers that share a device and a window.
         if (device, window) not in self._kernels:
-            self._kernels[device, window] = self.factory(self.queries.to(device), self.keys.to(device), window)
+            self._kernels[device, window] = self.factory(self.queries, self.keys, window, device)
         return self._kernels[device, window]
 
 

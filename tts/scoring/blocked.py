@@ -12,12 +12,14 @@ BLOCK = 192
 class BlockedAttention:
     """The attention of one pass. Its masks are built once, for all the layers that call it."""
 
-    def __init__(self, queries: Spans, keys: Spans, window: int) -> None:
+    def __init__(self, queries: Spans, keys: Spans, window: int, device: torch.device) -> None:
+        # Blocks are planned on the host, since each would otherwise wait for the device.
         self._blocks = []
         for rows in _blocks(queries, keys):
             block = queries[rows]
             columns = visible_to_any(block.enter[None], block.depth[None], keys, window)[0].nonzero()[:, 0]
-            self._blocks.append((rows, columns, visible(block, keys[columns], window)))
+            mask = visible(block.to(device), keys[columns].to(device), window)
+            self._blocks.append((rows.to(device), columns.to(device), mask))
 
     def __call__(
         self,
@@ -33,15 +35,24 @@ class BlockedAttention:
         for rows, columns, mask in self._blocks:
             q, k, v = query[:, :, rows], key.index_select(2, columns), value.index_select(2, columns)
             if sinks is None and softcap is None:
-                attended = F.scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale, enable_gqa=True)
+                attended = _grouped_attention(q, k, v, mask, scale)
             else:
                 attended = weighted_values(attention_weights(q * scale, k, mask, sinks, softcap), v)
             output[:, rows] = attended.transpose(1, 2)
         return output
 
 
+def _grouped_attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor, scale: float
+) -> torch.Tensor:
+    """SDPA with each head of keys as a batch row. `enable_gqa` with a mask would get a GPU's slowest kernel."""
+    q = q[0].unflatten(0, (k.shape[1], -1))
+    k, v = (states.transpose(0, 1).expand(-1, q.shape[1], -1, -1) for states in (k, v))
+    return F.scaled_dot_product_attention(q, k, v, attn_mask=mask, scale=scale).flatten(0, 1)[None]
+
+
 def _blocks(queries: Spans, keys: Spans) -> list[torch.Tensor]:
-    """Neighbours in depth-first order see nearly the same keys. A block across two trunks would pay for both."""
+    """Group the queries in depth-first order, where neighbours see nearly the same keys, and never across trunks."""
     enter, order = queries.enter.sort()
     keys_between = torch.searchsorted(keys.enter.sort().values, enter).diff()
     trunks = order.tensor_split(((keys_between > 4 * BLOCK).nonzero()[:, 0] + 1).tolist())

@@ -29,7 +29,8 @@ def padded_lengths(keys: int, pass_tokens: int) -> tuple[int, int]:
 class FlexAttention:
     """The attention of one pass. Its block mask is built once, for all the layers that call it."""
 
-    def __init__(self, queries: Spans, keys: Spans, window: int, pass_tokens: int) -> None:
+    def __init__(self, queries: Spans, keys: Spans, window: int, device: torch.device, pass_tokens: int) -> None:
+        queries, keys = queries.to(device), keys.to(device)
         query_length, key_length = padded_lengths(len(keys), pass_tokens)
         # Padding has the empty span [-1, -1): it sees nothing and nothing sees it.
         self.mask = _block_mask(_pad_spans(queries, query_length), _pad_spans(keys, key_length), window)

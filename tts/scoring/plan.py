@@ -4,9 +4,9 @@ from tts.scoring.prefix_tree import ROOT
 from tts.scoring.probes import Perturbation, TokenizedTrace
 from tts.scoring.runner import Read, TreeRunner
 
-# Steps are laid out in groups, trunks before side branches. That keeps the mask block-sparse,
-# and a recurrent model holds the states of one group's forks only.
-_STEPS_PER_GROUP = 32
+# Steps are laid out in groups, trunks before side branches. That keeps the mask block-sparse.
+# Where a pass ends inside a group, recurrent layers must keep a state at each of its forks, so theirs are small.
+_STEPS_PER_GROUP, _STEPS_PER_RECURRENT_GROUP = 32, 4
 
 
 class ProbePlan:
@@ -28,8 +28,9 @@ class ProbePlan:
         intact = [self._runner.tree.extend(ROOT, self._trace.prompt_ids)]
         perturbed = list(intact)
         tips: list[tuple[int, ...]] = []
-        for first in range(0, len(steps), _STEPS_PER_GROUP):
-            group = range(first, min(first + _STEPS_PER_GROUP, len(steps)))
+        size = _STEPS_PER_RECURRENT_GROUP if self._runner.is_recurrent else _STEPS_PER_GROUP
+        for first in range(0, len(steps), size):
+            group = range(first, min(first + size, len(steps)))
             for trunk, pieces in ((intact, steps), (perturbed, perturbation.context_ids)):
                 for index in group:
                     trunk.append(self._runner.tree.extend(trunk[-1], pieces[index]))

@@ -25,7 +25,7 @@ class PrefixTree:
 
     def path(self, node: int, tokens: Sequence[int], reuse_from: int = 0) -> list[int]:
         """Add `tokens` below `node`, sharing nodes numbered `reuse_from` and up. Returns `node` and theirs."""
-        nodes = self._along_stem(tokens) if node == ROOT and not reuse_from else [node]
+        nodes = self.along_stem(tokens) if node == ROOT and not reuse_from else [node]
         node = nodes[-1]
         for token in tokens[len(nodes) - 1 :]:
             child = self._children.get((node, token), ROOT)
@@ -48,14 +48,15 @@ class PrefixTree:
 
     def find(self, tokens: Sequence[int]) -> list[int]:
         """ROOT and the nodes of `tokens`, as far as the tree holds them."""
-        nodes = self._along_stem(tokens)
+        nodes = self.along_stem(tokens)
         for token in tokens[len(nodes) - 1 :]:
             if (child := self.child(nodes[-1], token)) is None:
                 break
             nodes.append(child)
         return nodes
 
-    def _along_stem(self, tokens: Sequence[int]) -> list[int]:
+    def along_stem(self, tokens: Sequence[int]) -> list[int]:
+        """ROOT, and the stem's nodes if `tokens` begin with all of it."""
         return list(range(ROOT, len(self.stem))) if list(tokens[: len(self.stem)]) == self.stem else [ROOT]
 
     def spans(self) -> "Spans":

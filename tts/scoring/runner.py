@@ -1,6 +1,7 @@
 """Run each node of a prefix tree through a model once, in passes of bounded size."""
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -12,7 +13,7 @@ from transformers import DynamicCache
 
 from tts.scoring.attention import KernelFactory, PassLayout, tree_attention
 from tts.scoring.prefix_tree import ROOT, PrefixTree, Spans
-from tts.scoring.recurrent import ForkedStates
+from tts.scoring.recurrent import ForkedStates, recurrent_layers
 
 Read = tuple[int, tuple[int, ...]]  # a node, and the next tokens whose summed probability is wanted there
 AroundPass = Callable[[PassLayout], AbstractContextManager[object]]
@@ -28,6 +29,9 @@ class Prediction:
     greedy: int  # the likeliest of them, or of the vocabulary if the read names none
 
 
+Predictions = dict[Read, Prediction]
+
+
 class TreeRunner:
     """Owns a growing tree. Between passes it keeps only the keys and states that later nodes attend to."""
 
@@ -41,7 +45,7 @@ class TreeRunner:
         self._around_pass: AroundPass = around_pass or nullcontext
         self._cache = DynamicCache()  # without a config, so that no layer crops it to a window
         self._cached = torch.empty(0, dtype=torch.long)
-        self._states = ForkedStates(model)
+        self._states, self.is_recurrent = ForkedStates(model), bool(recurrent_layers(model))
 
     def logps(self, pairs: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[list[float]]:
         """For each (context ids, target ids), the teacher-forced log-probability of each token of the target.
@@ -78,7 +82,7 @@ class TreeRunner:
         forked._around_pass = around_pass or nullcontext
         return forked
 
-    def run(self, reads: Sequence[Read]) -> dict[Read, Prediction]:
+    def run(self, reads: Sequence[Read]) -> Predictions:
         """Run the nodes added since the last call. Each read must be at one of them."""
         first, count = self.done, len(self.tree) - self.done
         if any(node < first for node, _ in reads):
@@ -92,7 +96,7 @@ class TreeRunner:
         reads_by_pass = defaultdict(list)
         for read in dict.fromkeys(reads):
             reads_by_pass[(read[0] - first) // size].append(read)
-        predictions: dict[Read, Prediction] = {}
+        predictions: Predictions = {}
         with inference(self._model):
             for index, start in enumerate(range(first, len(self.tree), size)):
                 self._forget(last_uses[self._cached] >= start, spans)
@@ -107,7 +111,7 @@ class TreeRunner:
     def _continuable(self) -> set[int]:
         return {ROOT, *filter(self._states.can_continue, self._cached.tolist())}
 
-    def _run_pass(self, nodes: range, spans: Spans, reads: list[Read]) -> dict[Read, Prediction]:
+    def _run_pass(self, nodes: range, spans: Spans, reads: list[Read]) -> Predictions:
         self._cached = torch.cat([self._cached, torch.arange(nodes.start, nodes.stop)])
         queries = spans[nodes.start : nodes.stop]
         read_nodes = sorted({node for node, _ in reads}) or [nodes.start]
@@ -156,19 +160,25 @@ def inference(model: torch.nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def _read(logits: torch.Tensor, rows: dict[int, int], reads: list[Read]) -> dict[Read, Prediction]:
+def _read(logits: torch.Tensor, rows: dict[int, int], reads: list[Read]) -> Predictions:
+    """Answer all of a pass's reads with one transfer from the device."""
     normalizers = torch.cat([chunk.float().logsumexp(dim=-1) for chunk in logits.split(_SOFTMAX_ROWS)])
-    if not normalizers.isfinite().all():
+    groups = defaultdict(list)  # all reads of a single token are one group, and the others go by their tokens
+    for read in reads:
+        groups[None if len(read[1]) == 1 else read[1]].append(read)
+    results = [normalizers.sum().expand(1, 2)]
+    for shared, group in groups.items():
+        index = torch.tensor([rows[node] for node, _ in group], device=logits.device)
+        if shared == ():
+            logps, greedy = torch.full_like(normalizers[index], -torch.inf), logits.argmax(dim=-1)[index]
+        else:
+            tokens = index.new_tensor([shared] if shared else [own for _, own in group]).expand(len(group), -1)
+            chosen = logits[index[:, None], tokens].float()
+            logps = chosen.logsumexp(dim=-1) - normalizers[index]
+            greedy = tokens.gather(1, chosen.argmax(dim=-1, keepdim=True))[:, 0]
+        results.append(torch.stack([logps, greedy.float()], dim=1))  # float32 holds any token id exactly
+    (total, _), *pairs = torch.cat(results).tolist()
+    if not math.isfinite(total):
         raise FloatingPointError("the model gave logits that are not finite; try bfloat16 or float32")
-    nodes_by_tokens = defaultdict(list)
-    for node, tokens in reads:
-        nodes_by_tokens[tokens].append(node)
-    predictions = {}
-    for tokens, nodes in nodes_by_tokens.items():
-        index = torch.tensor([rows[node] for node in nodes], device=logits.device)
-        chosen = logits[index[:, None], torch.tensor(tokens, dtype=torch.long, device=logits.device)]
-        logps = (chosen.float().logsumexp(dim=-1) - normalizers[index]).tolist()
-        greedy = [tokens[i] for i in chosen.argmax(dim=-1).tolist()] if tokens else logits[index].argmax(-1).tolist()
-        for node, logp, token in zip(nodes, logps, greedy, strict=True):
-            predictions[node, tokens] = Prediction(logp, token)
-    return predictions
+    ordered = (read for group in groups.values() for read in group)
+    return {read: Prediction(logp, int(token)) for read, (logp, token) in zip(ordered, pairs, strict=True)}

@@ -11,7 +11,6 @@ from tts.scoring.early_exit import MAX_ANSWER_TOKENS, early_exit_answers
 from tts.scoring.plan import ProbePlan
 from tts.scoring.prefix_tree import ROOT
 from tts.scoring.probes import Distort, TokenizedTrace, prepare_trace
-from tts.scoring.recurrent import recurrent_layers
 from tts.scoring.runner import AroundPass, TreeRunner
 from tts.scoring.scored import Draw, ScoredTrace, Step
 from tts.scoring.shared_prompt import SharedPrompt
@@ -148,7 +147,7 @@ class Scorer:
     def _score_group(self, group: list[_Request], own_answer: bool) -> list[ScoredTrace | UnscorableTrace]:
         runner = self.new_runner()
         answers = self._answers(runner, group, own_answer)
-        if recurrent_layers(self.model):
+        if runner.is_recurrent:
             # Running the trunk again is cheaper than holding every layer's state at each of its steps.
             runner = self.new_runner()
         plans = [

@@ -67,8 +67,8 @@ def choose_kernels(model: Any, attention: str, pass_tokens: int) -> KernelFactor
         warnings.warn(f"flex_attention is not usable, so scoring is slower: {error}", stacklevel=3)
         return BlockedAttention
 
-    def flex_unless_decoding(queries: Spans, keys: Spans, window: int) -> Kernel:
-        return (flex if len(queries) >= BLOCK else BlockedAttention)(queries, keys, window)
+    def flex_unless_decoding(queries: Spans, keys: Spans, window: int, device: torch.device) -> Kernel:
+        return (flex if len(queries) >= BLOCK else BlockedAttention)(queries, keys, window, device)
 
     return flex_unless_decoding
 
