@@ -80,9 +80,16 @@ shorten:
 
 generate:
   max_tokens: 8192
-  engine: auto  # vllm if it is installed and model.quantize is null, else transformers
+  engine: auto  # vllm if it is installed and model.quantize is null, else transformers; or server
   batch_size: 32  # transformers only
   vllm: {}  # further arguments for vllm.LLM
+  server:  # for engine=server
+    url: null  # an OpenAI-compatible server, such as http://127.0.0.1:8000/v1
+    model: null  # its name for the model; null is model.name
+    api_key_env: null  # the environment variable that holds its key
+    timeout: 3600  # seconds for each try, which may be a whole response
+    retries: 3
+    concurrency: 32
 
 score:
   draws: 1  # perturbations averaged for each step

@@ -1,5 +1,7 @@
 """Checkpoints that need more than `AutoModelForCausalLM`: with a vision tower, with sinks, with routers."""
 
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -14,6 +16,7 @@ from train.decoding.request import Request
 from train.decoding.transformers_engine import generate
 from train.errors import RunError
 from train.export.merge import merge
+from train.models.device import missing_kernels
 from train.models.loading import _default_attention
 from train.models.policy import Policy
 from train.runtime.worker import Job
@@ -101,3 +104,15 @@ def test_experts_train_on_the_language_loss_unless_a_router_loss_is_asked_for(gp
     language, asked = torch.cat(losses).mean().item(), first_step("sft.router_loss=0.9")
     assert first_step()["loss"] == pytest.approx(language, abs=1e-3)
     assert asked["loss"] == pytest.approx(language + 0.9 * asked["aux_loss"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "missing"), [("llama", []), ("nemotron_h", ["mamba-ssm"]), ("qwen3_5", ["flash-linear-attention"])]
+)
+def test_the_fused_kernels_that_a_gpu_lacks_are_named(family, missing, monkeypatch):
+    config = AutoConfig.for_model(family)
+    for module, found in {"mamba_ssm": None, "fla": None, "causal_conv1d": sys}.items():
+        monkeypatch.setitem(sys.modules, module, found)
+    for gpu in (False, True):
+        monkeypatch.setattr("torch.cuda.is_available", lambda gpu=gpu: gpu)
+        assert missing_kernels(config) == (missing if gpu else [])

@@ -109,28 +109,44 @@ class Data(Strict):
         return (self.train,) if isinstance(self.train, str) else self.train
 
 
-class Generate(Strict):
-    max_tokens: PositiveInt
-    engine: Literal["auto", "transformers", "vllm"]
-    batch_size: PositiveInt
-    vllm: dict[str, Any]
+class Server(Strict):
+    """An OpenAI-compatible endpoint."""
 
-
-class Perturber(Strict):
     model: str | None
     url: str | None
     api_key_env: str | None
-    max_tokens: PositiveInt
     timeout: PositiveFloat
     retries: NonNegativeInt
     concurrency: PositiveInt
+
+    @model_validator(mode="after")
+    def _holds_no_secret(self) -> Self:
+        # Checked here and not on the field, whose errors would quote the value.
+        if self.url and not re.fullmatch(r"https?://[^@?#\s]+", self.url):
+            raise ValueError("the url must be http(s)://HOST/PATH with no user or query; name the key in api_key_env")
+        return self
+
+
+class Generate(Strict):
+    max_tokens: PositiveInt
+    engine: Literal["auto", "transformers", "vllm", "server"]
+    batch_size: PositiveInt
+    vllm: dict[str, Any]
+    server: Server
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.engine == "server") != bool(self.server.url):
+            raise ValueError("generate.engine=server and generate.server.url go together")
+        return self
+
+
+class Perturber(Server):
+    max_tokens: PositiveInt
     request: dict[str, Any]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        # Checked here and not on the fields, whose errors would quote the value.
-        if self.url and not re.fullmatch(r"https?://[^@?#\s]+", self.url):
-            raise ValueError("the url must be http(s)://HOST/PATH with no user or query; name the key in api_key_env")
         if self.url and not self.model:
             raise ValueError("with a url, also set score.perturber.model to the server's name for the model")
         return self
@@ -406,6 +422,8 @@ class Settings(Strict):
             )
         if self.evaluate.checkpoint and (self.task != "evaluate" or self.model.adapter):
             raise ValueError("evaluate.checkpoint is for recipe=evaluate, in place of model.adapter")
+        if self.evaluate.checkpoint and self.generate.server.model:
+            raise ValueError("generate.server.model would answer for both models; serve each under its own name")
         one_arm = self.decode.name != "plain" or self.model.adapter or self.model.adapter_scale != 1 or self.name
         if self.task == "shorten" and (one_arm or self.data.evaluate_on != "test"):
             raise ValueError(RACE_TAKES_NO_ARM)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from train.config.settings import Sampling
-from train.decoding import vllm_engine
+from train.decoding import server_engine, vllm_engine
 from train.decoding.request import Completion, Follow, Note, Request
 from train.models.adapters import Adapter
 from train.models.policy import Policy
@@ -33,6 +33,9 @@ def generate(
     callbacks: dict[str, Any] = {"follow": follow, "count_tokens": count_tokens, "note": note}
     if engine == "vllm":
         yield from vllm_engine.generate(policy, requests, sampling, cap, adapters=adapters, **callbacks)
+        return
+    if engine == "server":
+        yield from server_engine.generate(policy, requests, sampling, adapters=adapters, **callbacks)
         return
     groups = defaultdict(list)
     for request in requests:

@@ -1,5 +1,8 @@
 """Where a model runs, and in which precision."""
 
+from importlib import import_module
+from typing import Any
+
 import torch
 
 from train.errors import RunError, first_line
@@ -9,7 +12,7 @@ _NARROWEST_FOR_BFLOAT16 = 256  # below this width a CPU spends its time on conve
 
 
 def set_up_device() -> None:
-    """Call before a precision is chosen: a GPU that torch cannot use would give a silent run on the CPU."""
+    """Switch off cuDNN's attention, and refuse a GPU that torch cannot use, which would mean a silent CPU run."""
     # cuDNN's attention plans anew for every length, and is reported to give NaN in GRPO and corrupt output on a B200.
     torch.backends.cuda.enable_cudnn_sdp(False)
     if torch.cuda.is_available() or not has_gpu():
@@ -30,6 +33,20 @@ def fastest_dtype(width: int) -> str:
     features = torch.cpu.get_capabilities()
     native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return "bfloat16" if native and width >= _NARROWEST_FOR_BFLOAT16 else "float32"
+
+
+def missing_kernels(config: Any) -> list[str]:
+    """The packages of fused kernels that this model's recurrent layers would use on this GPU, and cannot import."""
+    text, missing = config.get_text_config(), []
+    if not torch.cuda.is_available() or "linear_attention" not in (getattr(text, "layer_types", None) or ()):
+        return []
+    scan = ("fla", "flash-linear-attention") if hasattr(text, "linear_key_head_dim") else ("mamba_ssm", "mamba-ssm")
+    for module, package in (scan, ("causal_conv1d", "causal-conv1d")):
+        try:
+            import_module(module)
+        except Exception:  # as transformers does: a build for another torch fails in many ways
+            missing.append(package)
+    return missing
 
 
 def device_name() -> str:

@@ -1,5 +1,6 @@
 """Load a policy's weights and its adapter, the same way in every worker."""
 
+import logging
 import os
 from typing import Any, Protocol
 
@@ -10,9 +11,11 @@ from transformers.utils import logging as transformers_logging
 from train.config.settings import Settings
 from train.errors import RunError, first_line
 from train.models.adapters import is_multimodal, load_adapter
+from train.models.device import missing_kernels
 from train.models.int8 import quantize
 
 transformers_logging.disable_progress_bar()
+log = logging.getLogger(__name__)
 
 
 class Checkpoint(Protocol):
@@ -31,6 +34,8 @@ def load_weights(policy: Checkpoint, trainable: bool = False, **options: Any) ->
     model = policy.settings.model
     if model.quantize == "int8" and torch.cuda.is_available():
         raise RunError("model.quantize=int8 is for CPUs; set it to null, or hide the GPUs with CUDA_VISIBLE_DEVICES=")
+    if slow := " and ".join(missing_kernels(policy.config)):
+        log.warning("  recurrent layers are slow without %s; see docs/models.md", slow)
     quantization = getattr(policy.config, "quantization_config", None) or {}
     if quantization.get("quant_method") == "mxfp4":  # gpt-oss: its kernels have no backward pass
         options["quantization_config"] = Mxfp4Config(dequantize=True)

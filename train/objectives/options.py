@@ -71,7 +71,7 @@ def _check_lora(section: str, options: dict[str, Any], settings: Settings) -> No
         raise RunError(f"{section}.init_lora_weights is true or gaussian; others do not start from a zero update")
     if options.get("use_dora"):
         model, engine = settings.model, settings.generate.engine
-        if engine == "vllm" or (engine == "auto" and not model.quantize and find_spec("vllm")):
+        if engine in ("vllm", "server") or (engine == "auto" and not model.quantize and find_spec("vllm")):
             raise RunError(f"{section}.use_dora: vLLM cannot run DoRA; set generate.engine=transformers")
         if model.quantize == "int8" or model.adapter_scale != 1 or model.lora_parameters:
             raise RunError(

@@ -96,6 +96,8 @@ def _source_of(key: str, function: str) -> Path:
 
 
 def _identify_engine(settings: Settings, name: str) -> Row:
+    if name == "server":  # its address may change from one day to the next
+        return {"engine": name, "served": digest(settings.generate.server.model)}
     options = {key: value for key, value in settings.generate.vllm.items() if key not in _VLLM_RESOURCES}
     return {"engine": name, "vllm": hidden(options)} if name == "vllm" and options else {"engine": name}
 

@@ -112,6 +112,7 @@ def work(job: Job) -> None:
         return
     policy, request = job.policy, job.arguments
     earlier = {name: ids for item in items.values() for name, ids in _earlier_turns(policy, request, item).items()}
+    precision = "the server's" if request["engine"] == "server" else policy.precision
     journal = Journal(job.folder / PARTS, items, earlier)
     # No estimate of the time: that would take the responses' lengths, which are what the stage finds out.
     bar = progress(job, None, unit=" tokens", postfix=f"0 of {len(items)} responses")
@@ -129,7 +130,7 @@ def work(job: Job) -> None:
             row = {name: items[key][name] for name in ("key", "question", "gold", "sample")}
             row |= {"response": chat.decode(reply.ids), "tokens": len(reply.ids) + reply.discarded}
             row |= {"finished": reply.finished, "opening": chat.with_opening_tag("")}
-            row |= {"cap": request["cap"], "precision": policy.precision}
+            row |= {"cap": request["cap"], "precision": precision}
             row |= {"ids": reply.ids} if _ids(chat, row) != reply.ids else {}
             yield row | ({} if reply.finished or list(turns.values()) == [reply.ids] else {"turns": turns})
 

@@ -53,13 +53,14 @@ def generate(job: Job) -> None:
         options = {"stop_ids": (), "batch_size": rows, **settings.model.sampling.model_dump()}
         list(transformers_engine.generate(policy.network, requests, count_tokens=tick, **options))
     pace = median(tokens / (now - before) for (before, _), (now, tokens) in pairwise(ticks) if tokens)
-    how = f"{job.arguments['engine']}, {max(tokens for _, tokens in ticks)} rows at once"
+    how = f"{'vllm' if vllm else 'transformers'}, {max(tokens for _, tokens in ticks)} rows at once"
     _record(job, how, length, pace, **({"peak_gib": None} if vllm else {}))
 
 
 def score(job: Job) -> None:
     import torch
 
+    from train.models.device import missing_kernels
     from tts.scoring.reference import reference_logps
 
     policy, scorer = job.policy, job.policy.scorer()
@@ -80,7 +81,9 @@ def score(job: Job) -> None:
         start = time.perf_counter()
         scorer.score(_QUESTION, response, _ANSWER)
     pace = len(policy.chat.encode(response)) / (time.perf_counter() - start)
-    _record(job, f"{scorer.pass_tokens:,} tokens a pass", length, pace, difference=difference, limit=limit)
+    missing = missing_kernels(policy.config)
+    how = f"{scorer.pass_tokens:,} tokens a pass" + (f", slow without {' and '.join(missing)}" if missing else "")
+    _record(job, how, length, pace, difference=difference, limit=limit)
 
 
 def sft(job: Job) -> None:
