@@ -12,6 +12,17 @@ ROOT = Path(__file__).parent.parent
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+# A test that asks for one of these runs a whole job or a downloaded model, and so belongs to the slow tier.
+SLOW_FIXTURES = {"smoke", "tiny_folder", "small_model"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 def read_jsonl(path):
     return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
 

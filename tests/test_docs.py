@@ -39,10 +39,12 @@ def test_python_snippets_run(tmp_path, monkeypatch, capsys):
         "lora": LoraConfig(),
         "tokenizer": tiny_tokenizer(),
     }
-    pages = ["method", "performance", "steering", "reward"]  # later ones use the first's names
+    pages = ["method", "performance", "extending", "steering", "reward"]  # later ones use the first's names
     assert {page for page in PAGES if blocks(page, "python")} == {*pages, "architecture"}  # test_seams.py runs that
     for snippet in (snippet for page in pages for snippet in blocks(page, "python")):
         exec(snippet, names)
+    [row] = names["pruned"]
+    assert row["source"] == "mine" and len(row["response"]) < len(row["original"]) and not row["skipped"]
     assert capsys.readouterr().out.rstrip().endswith("The answer is $\\boxed{43}$.")
     assert len(names["before"]) == len(names["target"]) and names["trainer"].reward_funcs == [names["reward"]]
 

@@ -7,6 +7,7 @@ from tts.errors import UnscorableTrace, UnsupportedModel
 from tts.grading.grade import is_correct
 from tts.pruning.chain import prune_chain
 from tts.pruning.core import Core, prune_core
+from tts.pruning.dataset import prune_dataset
 from tts.pruning.removal import prune
 from tts.scoring.scored import ScoredTrace, Step
 from tts.text.chat import ChatFormat
@@ -31,6 +32,7 @@ __all__ = [
     "prune",
     "prune_chain",
     "prune_core",
+    "prune_dataset",
     "split_steps",
 ]
 

@@ -22,6 +22,8 @@ NO_CREDIT, FULL_CREDIT = 0.05, 0.25  # TTS; filler moves the answer's probabilit
 CREDITED_TOKENS = 12  # the most that one step earns, so that stretching a step that matters gains nothing
 RUN_ON_TOKENS = 32  # beyond this a step's credit shrinks, so that merging steps loses
 
+Grade = Callable[[str, Any], bool]
+
 
 @dataclass(frozen=True)
 class Rollout:
@@ -36,10 +38,16 @@ class RolloutReader:
     """Reads the arguments that GRPOTrainer gives a reward, for chat and plain prompts alike."""
 
     def __init__(
-        self, model: Any, tokenizer: Any, template_kwargs: Mapping[str, Any] | None = None, markers: GivenMarkers = None
+        self,
+        model: Any,
+        tokenizer: Any,
+        template_kwargs: Mapping[str, Any] | None = None,
+        markers: GivenMarkers = None,
+        grade: Grade | None = None,
     ) -> None:
         self._chat = ChatFormat(tokenizer, template_kwargs=template_kwargs or {}, markers=markers)
         self.markers = self._chat.own_markers
+        self._grade = grade or (lambda response, gold: is_correct(response, gold, self.markers))
         declared = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
         self._stop_ids = {self._chat.end_token_id, tokenizer.eos_token_id}
         self._stop_ids.update(declared if isinstance(declared, list) else [declared])
@@ -66,7 +74,7 @@ class RolloutReader:
         if markers and prompt.rstrip().endswith(markers.open):
             prompt, tag, space = prompt.rpartition(markers.open)
             text = text if text.lstrip().startswith(tag) else tag + space + text
-        correct = finished and is_correct(text, gold, self.markers)
+        correct = finished and self._grade(text, gold)
         return Rollout(prompt, text, len(self._chat.encode(text)), finished, correct)
 
 
@@ -93,6 +101,7 @@ class TTSReward:
         use_adapter: False scores with the frozen base, by switching the model's PEFT adapter off meanwhile.
         template_kwargs: GRPOConfig's `chat_template_kwargs`, if it has any.
         markers: the text that opens and closes the reasoning, where the template does not show it.
+        grade: called with a completion and its cell of `answer`, in place of our grader.
         scorer_options: for `Scorer`, such as `cue` or `pass_tokens`.
     """
 
@@ -104,12 +113,13 @@ class TTSReward:
         use_adapter: bool = True,
         template_kwargs: Mapping[str, Any] | None = None,
         markers: GivenMarkers = None,
+        grade: Grade | None = None,
         **scorer_options: Any,
     ) -> None:
         _refuse_partitioned(model)
         self.__name__ = "tts"  # its name in TRL's logs
         self._model, self._use_adapter = model, use_adapter
-        self._reader = RolloutReader(model, tokenizer, template_kwargs, markers)
+        self._reader = RolloutReader(model, tokenizer, template_kwargs, markers, grade)
         chat = _Verbatim(tokenizer, markers=self._reader.markers)
         self._options = {"tokenizer": tokenizer, "chat": chat} | scorer_options
         self._scorer: Scorer | None = None

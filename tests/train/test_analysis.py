@@ -48,7 +48,7 @@ def test_reprompting_gives_the_answers_of_plain_generation(smoke, out, tmp_path,
     options = [f"traces={write_rows(tmp_path / 't.jsonl', rows)}", f"model.name={SMALL_MODEL}", "task=reprompt"]
     run_here(*smoke, *options, "reprompt.rates=[0.5]", "generate.max_tokens=24", "wandb.mode=offline")
     chat = ChatFormat(small_tokenizer, instruction="Think step by step.")
-    for row, result in zip(rows, rows_of(out, "reprompt"), strict=True):
+    for row, result in zip(rows, rows_of(out, "answers"), strict=True):
         outcomes = {outcome["condition"]: outcome for outcome in result["outcomes"]}
         for condition, reasoning in (("whole", row["response"].partition("The answer")[0]), ("no_reasoning", "")):
             pieces = (chat.prompt(row["question"]), reasoning, "\nThe final result is \\boxed{")
@@ -59,7 +59,7 @@ def test_reprompting_gives_the_answers_of_plain_generation(smoke, out, tmp_path,
             assert outcomes[condition]["tokens"] == len(chat.encode(reasoning))
         assert set(outcomes) == {"whole", "no_reasoning", *PRUNED, "concise", "word_limit"}
         assert all(0 < outcomes[name]["tokens"] < outcomes["whole"]["tokens"] for name in PRUNED)
-    lowest = [o for row in rows_of(out, "reprompt") for o in row["outcomes"] if o["condition"] == "lowest"]
+    lowest = [o for row in rows_of(out, "answers") for o in row["outcomes"] if o["condition"] == "lowest"]
     right, tokens = (sum(outcome[key] for outcome in lowest) for key in ("right", "tokens"))
     accuracy = ["0 [0, 66]", "50 [9, 91]", "100 [34, 100]"][right]
     shown = write_report(out).sections[0].grids[0].rows[1]

@@ -18,12 +18,13 @@ from tests.runs import (
     write_rows,
 )
 from tests.tiny import tiny_model, tiny_tokenizer
+from train.data.overlap import was_seen
 from train.data.problems import load_problems
 from train.errors import RunError
 from train.models.policy import Policy
 from train.objectives.grpo import _reward
-from train.pipeline.stages.tune import rows_files
 from train.store.files import read_jsonl
+from train.store.origin import read_origin
 from tts import ChatFormat
 
 QUESTIONS = [f"What is {a} + {7 - a}?" for a in range(1, 7)]
@@ -76,8 +77,8 @@ def test_real_steps_change_the_adapter_and_are_logged(reward, grpo, out):
     logged = wandb_runs(out)[0]["values"]
     assert {"train/reward", "train/completions/mean_length", f"train/{reward}/correct"} <= set(logged)
     assert ("train/tts/decorative" in logged) == (reward == "tts")
-    [trained] = map(read_jsonl, rows_files(adapter.parent))
-    assert [row["question"] for row in trained] == [p.question for p in load_problems(settings_for(*grpo)).train]
+    seen = read_origin(adapter).seen
+    assert all(was_seen(problem.question, seen) for problem in load_problems(settings_for(*grpo)).train)
 
 
 def test_it_starts_from_an_adapter(grpo, smoke, sometimes_right):

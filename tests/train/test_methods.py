@@ -17,6 +17,7 @@ from train.methods.core_measure import measure as measure_core
 from train.methods.tokenskip import compress_text, cut_by_labels
 from train.pipeline.prepare import prepare
 from train.pipeline.stages.dataset import to_example
+from train.pipeline.stages.grade import grade_file
 from train.pipeline.stages.uncertainty import measure
 from train.pipeline.tasks.training import choose_examples
 from tts import ChatFormat, Core, Scorer, is_correct, prune_core, split_steps
@@ -101,11 +102,9 @@ def test_a_method_that_uses_capped_responses_gets_the_others_correct_ones_and_st
     options = [*smoke, f"traces={write_rows(tmp_path / 't.jsonl', rows)}", "sft.examples=3"]
     options.append(f"model.name={save_tiny(tmp_path / 'm', template='qwen3')}")
     out.mkdir()
-    chosen = [choose_examples(prepare(settings_for(*options, f"method={name}"))) for name in ("random", "tts_core")]
-    assert [([trace.gold for trace in own], count) for own, count in chosen] == [
-        (["12", "20", "24"], 3),
-        (["12", "16", "20", "24"], 3),
-    ]
+    runs = [prepare(settings_for(*options, f"method={name}")) for name in ("random", "tts_core")]
+    chosen = [[trace.gold for trace in choose_examples(run, grade_file(run))] for run in runs]
+    assert chosen == [["12", "20", "24"], ["12", "16", "20", "24"]]
 
 
 def test_tts_core_does_not_keep_a_final_part_that_the_cap_cut_short():

@@ -1,12 +1,15 @@
 """`grader.function` in place of our grader. Its example is the one in docs/extending.md."""
 
+import json
 import re
 
 import pytest
 
 from tests.conftest import ROOT
-from tests.runs import rows_of, run_here, write_rows
+from tests.runs import rows_of, run_here, settings_for, write_rows
 from train.errors import RunError
+from train.models.policy import Policy
+from train.objectives.grpo import _reward
 from train.reporting.records import load_records
 
 MOODY = """
@@ -61,3 +64,19 @@ def test_a_method_that_reads_out_an_answer_refuses_problems_without_one(job, out
     with pytest.raises(RunError, match="tts measures the probability of a short answer"):
         run_here(*job, f"data.train={file}", "data.test=sums", "grader.function=moody.grade")
     assert not list(out.glob("*-*"))
+
+
+def test_it_decides_the_reward(job, out, tmp_path):
+    (tmp_path / "parity.py").write_text(
+        "def grade(response, problem):\n    return len(response) % 2 == problem['odd']\n"
+    )
+    file = write_rows(tmp_path / "a.jsonl", [{"question": f"Say {n}.", "odd": n % 2} for n in range(4)])
+    settings = settings_for(
+        *job, "task=grpo", "grpo.reward=correctness", "grader.function=parity.grade", f"data.train={file}"
+    )
+    policy, problem = Policy(settings), json.dumps({"question": "Say 1.", "gold": "", "columns": {"odd": 1}})
+    ids = [[*policy.chat.encode(text), policy.chat.end_token_id] for text in ("abc", "ab")]
+    reward = _reward(policy, None)
+    assert reward(["p"] * 2, [""] * 2, ids, [problem] * 2, lambda *_: None) == [1, 0]
+    with pytest.raises(RunError, match="KeyError"):
+        reward(["p"], [""], ids[:1], [json.dumps({"question": "q", "gold": ""})], lambda *_: None)

@@ -1,11 +1,12 @@
 import json
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.conftest import SMALL_MODEL
-from tests.runs import rows_of, run_here, stages, summary_of, traces, write_rows
+from tests.runs import rows_of, run_here, stages, traces, write_rows
 from train.errors import RunError
 from train.store.files import read_jsonl
 
@@ -42,10 +43,14 @@ def options(smoke, server):
     return [*smoke, "recipe=score", *(f"score.perturber.{key}={value}" for key, value in own.items())]
 
 
+def verdicts(out):
+    return Counter(rewriting["verdict"] for row in rows_of(out, "distort") for rewriting in row["rewritings"])
+
+
 def test_rewritings_are_used_counted_and_cached(options, server, out, monkeypatch):
     monkeypatch.setenv("WRITER_KEY", "SECRET")
     run_here(*options, "score.perturber.api_key_env=WRITER_KEY", "wandb.mode=offline")
-    assert summary_of(out, "distort") == {"usable": 8, "unchanged": 8, "empty": 5}
+    assert verdicts(out) == {"usable": 8, "unchanged": 8, "empty": 5}
     steps = {step["text"].strip(): step["perturbed"] for step in read_jsonl(out / "scores.jsonl")[1]["steps"]}
     assert (steps["Okay, let me think."], steps["Hmm, what next?"]) == ("Okay, let me guess.\n\n", "")
     run_here(*options, "seed=1")
@@ -64,7 +69,7 @@ def test_a_failing_server_gives_a_clear_error_and_loses_nothing(fault, cause, op
     server.answer = rewrite
     assert sum(len(read_jsonl(file)) for file in out.glob("distort-*/parts/rows-*")) == 3
     run_here(*options)
-    assert sum(summary_of(out, "distort").values()) == 21
+    assert sum(verdicts(out).values()) == 21
 
 
 def test_a_server_that_hangs_is_given_up_on(options, server):
@@ -82,7 +87,7 @@ def test_nonsense_is_not_cached_as_a_result(options, server, out):
     assert not stages(out, "distort")
     server.answer = rewrite
     run_here(*options)
-    assert summary_of(out, "distort")["usable"] == 8
+    assert verdicts(out)["usable"] == 8
 
 
 def test_a_local_model_rewrites_too(smoke, out, tmp_path):

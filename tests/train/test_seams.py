@@ -1,11 +1,14 @@
 """A method, a decoder and an objective from outside the package: the examples in docs/architecture.md, as written."""
 
 import re
+from importlib import import_module
 
 import pytest
 
 from tests.conftest import ROOT
-from tests.runs import results_of, rows_of, run_here, stages, summary_of
+from tests.runs import results_of, rows_of, run_here, settings_for, stages, summary_of
+from train.pipeline.plan import Plan
+from train.pipeline.prepare import prepare
 from train.store.files import read_jsonl
 
 
@@ -28,6 +31,15 @@ def test_a_method_measures_on_the_model_once_for_all_rates(own, smoke, out):
     )
     assert [row["steps"] for row in rows] == [len(scores) - int(0.6 * len(scores)) for scores in measured]
     assert [row["method"] for row in results_of(out)] == ["base", "unexpected", "unexpected"]
+
+
+def test_a_stage(own, smoke, out):
+    run, plan = prepare(settings_for(*smoke)), Plan()
+    lengths = plan.add("length", "count the tokens", lambda: import_module("length").lengths(run, run.problems.train))
+    assert [row["tokens"] for row in lengths().rows] == [
+        len(run.policy.chat.encode(t.response)) for t in run.problems.train
+    ]
+    assert rows_of(out, "length") == lengths().rows
 
 
 def test_a_decoder(own, smoke, out):

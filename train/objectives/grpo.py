@@ -1,7 +1,9 @@
 """Train a LoRA adapter with TRL's GRPOTrainer, on the TTS reward or one of its controls."""
 
 import copy
+import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from datasets import Dataset
@@ -15,6 +17,8 @@ from train.models.policy import Policy
 from train.objectives.distributed import trainer_options
 from train.objectives.loop import schedule
 from train.objectives.lora import lora_config
+from train.rows import Problem
+from train.runtime.own_grader import OwnGrader
 from train.runtime.worker import Job
 from tts.reward import RolloutReader, TTSReward
 
@@ -35,6 +39,8 @@ def trainer(job: Job) -> Any:
     settings, grpo, chat = job.settings, job.settings.grpo, job.policy.chat
     problems = job.arguments["problems"]
     rows = [{"prompt": chat.prompt(problem["question"]), "answer": problem["gold"]} for problem in problems]
+    if settings.grader.function:  # which takes the whole problem
+        rows = [row | {"answer": json.dumps(problem)} for row, problem in zip(rows, problems, strict=True)]
     lengths, context = [len(chat.encode(row["prompt"])) for row in rows], job.policy.context_length
     if max(lengths) + grpo.max_tokens > context:
         raise RunError(f"a prompt of {max(lengths):,} tokens and grpo.max_tokens exceed the context of {context:,}")
@@ -91,6 +97,8 @@ def _vllm_options(policy: Policy, longest_prompt: int) -> dict[str, Any]:
 def _reward(policy: Policy, model: Any) -> Callable[..., list[float]]:
     grpo, tokenizer = policy.settings.grpo, policy.chat.tokenizer
     reading = policy.settings.model.model_dump(include={"template_kwargs", "markers"})
+    if policy.settings.grader.function:
+        reading["grade"] = partial(_ask, OwnGrader(policy.settings.grader))
     if grpo.reward == "tts":
         return TTSReward(model, tokenizer, use_adapter=grpo.score_with == "policy", **reading, **policy.scorer_options)
     reader = RolloutReader(model, tokenizer, **reading)
@@ -105,3 +113,10 @@ def _reward(policy: Policy, model: Any) -> Callable[..., list[float]]:
 
     control.__name__ = grpo.reward  # its name in TRL's logs
     return control
+
+
+def _ask(grader: OwnGrader, response: str, problem: str) -> bool:
+    """A reward has no value for "unknown", so a failure stops the training."""
+    if isinstance(verdict := grader.call(response, Problem(**json.loads(problem))), str):
+        raise RunError(f"grader.function failed: {verdict}. The same command resumes.")
+    return verdict

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from train.data.traces import mark_cut_off
 from train.errors import RunError
-from train.pipeline.own_grader import FAILED, OwnGrader
 from train.pipeline.run import Run
 from train.rows import Problem, Trace, typed
+from train.runtime.own_grader import FAILED, OwnGrader
 from train.store.files import Row, digest
 from train.store.table import add_rows, grown, missing, read_table
 from tts import ChatFormat

@@ -44,10 +44,12 @@ def sft(run: Run, origin: Origin, dataset: Stage, follow: Follow) -> Stage:
 
 def grpo(run: Run, origin: Origin, follow: Follow) -> Stage:
     """An adapter from reinforcement learning on the training problems."""
-    settings, problems = run.settings, columns(run.problems.train, "question", "gold")
+    settings, own = run.settings, bool(run.settings.grader.function)
+    problems = columns(run.problems.train, "question", "gold", *["columns"] * own)
     inputs = {"version": VERSION, "model": run.model, "problems": digest(problems), "start": run.method}
     inputs |= {"grpo": flatten(settings.grpo.recipe()), "seed": settings.seed, "draws": settings.score.draws}
     inputs |= settings.model.model_dump(include={"lora_targets", "lora_parameters", "cue", "merged_brace"})
+    inputs |= {"grader": run.grader} if own else {}
     return _train(run, "grpo", inputs, {"problems": problems}, origin, follow)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from train.config.settings import Settings
 from train.pipeline import arms
-from train.pipeline.own_grader import FAILED
 from train.pipeline.plan import Cost, Later, Plan
 from train.pipeline.prepare import prepare
 from train.pipeline.run import Run
@@ -28,6 +27,7 @@ from train.reporting.records import (
     stored_record,
 )
 from train.rows import Problem, Trace
+from train.runtime.own_grader import FAILED
 from train.store.files import Row, digest
 from train.store.origin import Origin, Tuned, read_origin
 from train.store.table import read_table

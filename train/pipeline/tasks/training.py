@@ -77,7 +77,8 @@ def _add_round(run: Run, plan: Plan, earlier: Later[Tuned] | None, number: int) 
         return Tuned(stage.folder / "adapter", origin)
 
     texts = sft.batch_size * (2 if settings.objective.name == "preference" else 1)
-    cost = Cost("sft", tune.count_steps(sft, _most_examples(run)), sft.max_length, texts)
+    length = sft.max_length if settings.traces else min(sft.max_length, settings.generate.max_tokens)
+    cost = Cost("sft", tune.count_steps(sft, _most_examples(run)), length, texts)
     text = f"{label}COUNT optimiser steps of {sft.batch_size} rows from {_described(run)}"
     return plan.add("sft", text, tuned, cost)
 
@@ -90,7 +91,7 @@ def add_rows(run: Run, plan: Plan, current: Later[Run], label: str = "") -> tupl
         add_responses(run, plan, current, label),
     )
     most = len(run.problems.train) if method.unfinished else _most_examples(run)
-    examples, evidence, further = cache(lambda: _choose_examples(run, graded())), {}, None
+    examples, evidence, further = cache(lambda: choose_examples(run, graded())), {}, None
     if "scores" in method.needs:
         evidence["scores"] = add_scores(run, plan, current, examples, most, label)
     if "uncertainty" in method.needs:
@@ -116,7 +117,7 @@ def add_rows(run: Run, plan: Plan, current: Later[Run], label: str = "") -> tupl
     return plan.add("dataset", f"{label}training rows from {_described(run)}", rows), examples
 
 
-def _choose_examples(run: Run, graded: Graded) -> list[Trace]:
+def choose_examples(run: Run, graded: Graded) -> list[Trace]:
     """Every method gets the same correct responses. One that can use capped responses also gets those between."""
     settings = run.settings
     # Whether a capped response had reached the gold is for our grader to say; a user's judges whole responses.

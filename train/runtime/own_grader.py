@@ -1,6 +1,8 @@
 """Call a user's `grader.function` in a process of its own, which can be ended when it takes too long."""
 
+import atexit
 import multiprocessing
+from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
@@ -38,13 +40,14 @@ class OwnGrader:
         """The trace with the function's verdict. After a failure, its `rule` says what went wrong."""
         if not trace.finished:
             return replace(trace, answer=None, verdict=Verdict.NO_ANSWER, rule=None)
-        cells = problem.columns | {"question": problem.question, "gold": problem.gold}
-        result = self._call((trace.opening or "") + trace.response, {"answer": problem.gold} | cells)
+        result = self.call((trace.opening or "") + trace.response, problem)
         if isinstance(result, str):
             return replace(trace, answer=None, verdict=FAILED, rule=result)
         return replace(trace, answer=None, verdict=Verdict.CORRECT if result else Verdict.WRONG, rule="grader.function")
 
-    def _call(self, response: str, problem: dict[str, object]) -> bool | str:
+    def call(self, response: str, problem: Problem) -> bool | str:
+        """The function's verdict, or what went wrong."""
+        cells = {"answer": problem.gold} | problem.columns | {"question": problem.question, "gold": problem.gold}
         try:
             if not self._process:
                 context = multiprocessing.get_context("spawn")
@@ -52,8 +55,9 @@ class OwnGrader:
                 self._process = context.Process(target=_serve, args=(self._settings.function, theirs))
                 self._process.start()
                 theirs.close()
+                atexit.register(self.__exit__)  # or Python would wait for it
                 self._receive(_START_SECONDS)
-            self._pipe.send((response, problem))
+            self._pipe.send((response, cells))
             return self._receive(self._settings.timeout)
         except (EOFError, OSError) as error:
             self.__exit__()
@@ -69,10 +73,11 @@ class OwnGrader:
 def _serve(name: str, pipe: Connection) -> None:
     function = resolve_name(name)
     pipe.send(True)
-    while True:
-        arguments = pipe.recv()
-        try:
-            verdict = function(*arguments)
-            pipe.send(bool(verdict) if verdict in (True, False) else f"it returned {verdict!r:.40}, not True or False")
-        except Exception as error:
-            pipe.send(f"{type(error).__name__}: {first_line(error)}")
+    with suppress(EOFError):  # the command has ended
+        while True:
+            arguments = pipe.recv()
+            try:
+                verdict = function(*arguments)
+                pipe.send(bool(verdict) if verdict in (True, False) else f"it returned {verdict!r:.40}, not a bool")
+            except Exception as error:
+                pipe.send(f"{type(error).__name__}: {first_line(error)}")
