@@ -136,7 +136,7 @@ grpo:
   learning_rate: 1e-5
   beta: 0.0  # weight of the KL penalty
   router_loss: ${sft.router_loss}
-  lora: {rank: "${sft.lora.rank}", alpha: "${sft.lora.alpha}", dropout: 0.0}
+  lora: {rank: "${oc.select:sft.lora.rank,32}", alpha: "${oc.select:sft.lora.alpha,32}", dropout: 0.0}
   trainer: {}
   micro_batch_size: 1
   activation_checkpointing: true

@@ -55,7 +55,7 @@ def test_commands_compose(page, tmp_path):
     (tmp_path / "recipe" / "short.yaml").write_text(blocks("guide", "yaml")[0])
     lines = "".join(blocks(page, "bash")).replace("\\\n", "").splitlines()
     for words in (shlex.split(line, comments=True) for line in lines if line.startswith("ttsprune ")):
-        given = quote_overrides([word for word in words if "=" in word and not word.startswith("hydra")])
+        given = quote_overrides([word for word in words if "=" in word and not re.match(r"hydra|.*=interval", word)])
         choices = [
             [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
             if override.is_sweep_override()

@@ -54,7 +54,7 @@ def test_copied_weights_are_not_evaluated_on_what_they_trained_on(setting, finis
     copy = shutil.copytree(made.get("merged model", made["adapter"]), tmp_path / "copy")
     rows = [row | {"question": f"Problem: {row['question']} Box the answer."} for row in traces(10)[5:]]
     options = ["task=evaluate", f"{setting}={copy}", f"data.test={write_rows(tmp_path / 'new.jsonl', rows)}"]
-    run_here(*finished, *options, f"out={tmp_path / 'elsewhere'}", "evaluate.max_tokens=2")
+    run_here(*finished, *options, f"out={tmp_path / 'elsewhere'}", "evaluate.max_tokens=2", "data.test_size=5")
     records = load_records(tmp_path / "elsewhere")
     assert {(len(r.results), r.left_out["was trained on"]) for r in records} == {(2, 3)}
     assert b"Ava" not in (copy / "ttsprune.json").read_bytes()

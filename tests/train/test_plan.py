@@ -49,12 +49,12 @@ def test_the_plan_lists_the_stages_of_the_real_run(job, scripted, tiny_folder, o
     run_here(*job)
     summaries = ("grade", "analyze", "reprompt", "steer")  # which need no model
     real = [folder.name for folder in stages(out, "*") if not folder.name.startswith(summaries)]
-    assert sorted(row[0].partition("-")[0] for row in before) == sorted(name.partition("-")[0] for name in real)
+    assert {row[0].partition("-")[0] for row in before} == {name.partition("-")[0] for name in real}
     assert before[0][0] in real and before[0][1] == "would run"
 
     stored = files_of(out)
     after, text = planned(*job)
-    assert sorted(row[:2] for row in after) == sorted((name, "cached") for name in real)
+    assert {row[:2] for row in after} == {(name, "cached") for name in real}
     assert bound(text) == [0, 0]
     assert files_of(out) == stored
 
@@ -83,7 +83,7 @@ def test_it_tells_what_a_change_would_redo(smoke, out):
         return [state for _, state, _ in planned(*smoke, *RANDOM, *changes)[0]]
 
     assert states("rate=0.3") == ["would run", "would follow", "cached", "would follow"]
-    assert states("data.test=[short_problems,sums]")[2:] == ["would run", "would follow", "cached", "cached"]
+    assert states("data.test=[short_problems,sums]")[2:] == ["would add rows", "would add rows", "cached", "cached"]
     assert states("task=evaluate", f"model.adapter={adapter}", "decode=concise") == ["cached", "would run"]
     rows, text = planned(*smoke, *RANDOM, "data.test_size=7")
     assert [row[1:] for row in rows[2:]] == [

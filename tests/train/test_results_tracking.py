@@ -1,11 +1,11 @@
 """What reaches W&B, read back from its offline files."""
 
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
-from click.testing import CliRunner
-from wandb.cli.cli import cli
 
 from tests.runs import _records, run_here, settings_for, wandb_runs
 from train.reporting.records import Record, Result, Sample, save_record
@@ -67,13 +67,14 @@ def test_base_logs_the_keys_of_the_arms_too(finished, out):
     assert run["values"]["eval/sums/tokens"] == run["values"]["base/sums/tokens"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["offline", "disabled"])
 def test_a_logged_in_user_who_switched_wandb_off_stays_off(mode, tmp_path, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path))
     assert mode_of(settings_for("model.name=m")) == "online"
-    CliRunner().invoke(cli, [mode], catch_exceptions=False)
+    subprocess.run([sys.executable, "-m", "wandb", mode], check=True)
     assert mode_of(settings_for("model.name=m")) == mode
 
 

@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from train.config.settings import Launch, Settings
 from train.data.problems import pool_digest
 from train.errors import RunError
-from train.objectives import options
 from train.pipeline.run import Run
 from train.pipeline.stages.generate import dialogue, evaluation_inputs
 from train.store.files import digest, write_json
@@ -27,7 +26,10 @@ def check_machine(settings: Settings) -> str:
         require("deepspeed", "deepspeed", f"launch={settings.launch.strategy}")
     if settings.model.quantize == "nf4":
         require("bitsandbytes", "qlora", "model.quantize=nf4")
-    options.check(settings)
+    if any(training.trainer or training.lora.model_extra for training in (settings.sft, settings.grpo)):
+        from train.objectives import options  # which imports torch
+
+        options.check(settings)
     if not settings.dry_run:  # which may be on a login node
         _check_devices(settings.launch)
     return engine
