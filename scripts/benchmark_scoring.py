@@ -17,7 +17,7 @@ from typing import Any
 import pandas as pd
 import psutil
 import torch
-from model_shapes import ANSWER, SHAPES, random_model
+from model_shapes import ANSWER, SHAPES, favour_the_answer, random_model
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
@@ -181,7 +181,10 @@ def load(arguments: argparse.Namespace) -> tuple[Scorer, list[tuple[str, str]]]:
         ), traces
     traces = [(question, f"{response}\n\\boxed{{{ANSWER}}}") for question, response in traces]
     with device:
-        model, tokenizer = random_model(arguments.shape, tokenizer, [text for _, text in traces], dtype)
+        model = random_model(arguments.shape, dtype)
+    if (vocabulary := model.config.vocab_size) < len(tokenizer):
+        tokenizer = tokenizer.train_new_from_iterator([[text for _, text in traces]], vocabulary, show_progress=False)
+    favour_the_answer(model, tokenizer)
     return Scorer(model, tokenizer, merged_brace=False), traces
 
 

@@ -1,6 +1,5 @@
 """Random-weight models of real shapes, whole or cut to a slice that a CPU can time."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -34,20 +33,16 @@ SHAPES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def random_model(shape: str, tokenizer: Any, texts: Sequence[str], dtype: torch.dtype) -> tuple[Any, Any]:
-    """A model that answers `ANSWER` when cued, and a tokenizer that fits its vocabulary, if need be from `texts`."""
+def random_model(shape: str, dtype: torch.dtype) -> Any:
     family, sizes = SHAPES[shape]
-    if sizes["vocab_size"] < len(tokenizer):
-        tokenizer = tokenizer.train_new_from_iterator([texts], sizes["vocab_size"], show_progress=False)
     torch.manual_seed(0)
     config = AutoConfig.for_model(family, max_position_embeddings=2**17, **sizes)
-    model = AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
-    _favour(model, tokenizer.encode(f"\\boxed{{{ANSWER}}}", add_special_tokens=False))
-    return model, tokenizer
+    return AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
 
 
-def _favour(model: Any, ids: list[int]) -> None:
-    """Make each of `ids` the likeliest after the one before, yet uncertain. Else y* would take every decoding step."""
+def favour_the_answer(model: Any, tokenizer: Any) -> None:
+    """Make the model answer `ANSWER` when cued, yet uncertainly. Else y* would take every decoding step."""
+    ids = tokenizer.encode(f"\\boxed{{{ANSWER}}}", add_special_tokens=False)
     following = torch.zeros(model.config.vocab_size, dtype=torch.long)
     following[ids[:-1]] = torch.tensor(ids[1:])
 

@@ -201,7 +201,9 @@ def test_the_real_vllm_equals_transformers_with_adapters_and_many_pause_tokens(s
     options = [f"model.name={SMALL_MODEL}", f"model.dtype={dtype}", "model.sampling.temperature=0"]
     policy = Policy(settings_for(*smoke, *options, "+generate.vllm.enforce_eager=true"))
     folder = save_adapter(tmp_path / "adapter", AutoModelForCausalLM.from_pretrained(SMALL_MODEL))
-    pause = frozenset([*range(3, 17), *range(107, 190), *range(218, 250), *policy.chat.encode(" blue")])
-    request = Request("", policy.chat.encode(policy.chat.prompt("Why is the sky blue?")), 48, 0, pause=pause)
-    ours = assert_same_as_transformers(policy, {"a": Adapter(folder, 0.2), "b": Adapter(folder, 0.5)}, request)
-    assert ours["base"][-1] in sorted(pause)[128:]
+    request = Request("", policy.chat.encode(policy.chat.prompt("Why is the sky blue?")), 16, 0)
+    [plain] = transformers_engine.generate(policy.network, [request], stop_ids=(), batch_size=1)
+    late = max(plain.ids[8:-1])  # listed after the 128 that vLLM takes
+    request = replace(request, pause=frozenset({*range(3, 250)} - {*plain.ids} | {late}))
+    ours = assert_same_as_transformers(policy, {"a": Adapter(folder, 0.1), "b": Adapter(folder, 0.3)}, request)
+    assert ours["base"] == plain.ids[: plain.ids.index(late) + 1]

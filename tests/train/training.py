@@ -18,9 +18,13 @@ ROWS = [
 ]
 
 
-def train(settings, folder, steps=2):
-    """Returns the adapter's folder."""
+def train_in_worker(job):
+    rows = ROWS * job.arguments["steps"] * job.settings.sft.batch_size
+    train_and_save(job, resolve_name(job.settings.objective.function)(job, rows))
+
+
+def train(settings, folder):
+    """Two steps in this process. Returns the adapter's folder."""
     folder.mkdir()
-    job = Job(folder, settings, {"steps": steps})
-    train_and_save(job, resolve_name(settings.objective.function)(job, ROWS * steps * settings.sft.batch_size))
+    train_in_worker(Job(folder, settings, {"steps": 2}))
     return folder / "adapter"
