@@ -1,5 +1,4 @@
 import csv
-import math
 import os
 import re
 import shlex
@@ -102,4 +101,4 @@ def test_the_documented_optuna_search_finds_a_best_trial(smoke, out):
     [line] = [line for line in page.splitlines() if "hydra/sweeper=optuna" in line and line.startswith("ttsprune")]
     command(*shlex.split(line)[1:], *smoke, "hydra.sweeper.n_trials=2", "sft.steps=1", program=WITHOUT_CHILDREN)
     [result] = out.glob("commands/*/optimization_results.yaml")
-    assert math.isfinite(yaml.safe_load(result.read_text())["best_value"])
+    assert abs(yaml.safe_load(result.read_text())["best_value"]) <= 1  # and not that of a failed job

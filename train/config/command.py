@@ -1,7 +1,6 @@
 """The `ttsprune` command: Hydra composes each job, and this file alone knows that."""
 
 import logging
-import math
 import os
 import re
 import shlex
@@ -31,6 +30,7 @@ from train.reporting.tracking import log_summary, mode_of
 from train.store.files import Row, read_json, write_json
 
 CONF = Path(__file__).parent.parent / "conf"
+_WORST = {"accuracy": 0.0, "tokens": 1e9, "merit": -2.0}  # for a job that failed; Optuna would stop at a NaN
 
 log = logging.getLogger(__name__)
 
@@ -160,9 +160,10 @@ def _without_values(overrides: list[str]) -> list[str]:
 
 def _objective(figures: Row, direction: Any) -> float | list[float]:
     """Accuracy and tokens for a search with two directions. Otherwise the merit, signed so that better is better."""
+    figures = _WORST | figures
     if isinstance(direction, ListConfig):
-        return [figures.get(name, math.nan) for name in ("accuracy", "tokens")]
-    return float(figures.get("merit", math.nan)) * (-1 if "minimize" in str(direction) else 1)
+        return [figures["accuracy"], figures["tokens"]]
+    return float(figures["merit"]) * (-1 if "minimize" in str(direction) else 1)
 
 
 def _conclude(folder: Path) -> int:

@@ -146,7 +146,6 @@ def _add_conclusion(run: Run, plan: Plan, tuned: Later[Tuned]) -> Later[Row]:
 
     def carry_out() -> Row:
         adapter = tuned().adapter  # first, so that a method which fails does so before base is evaluated
-        compare()
-        return {"adapter": adapter} | ship()
+        return {"adapter": adapter} | compare() | ship()
 
     return carry_out
