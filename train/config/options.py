@@ -1,4 +1,4 @@
-"""The options of each built-in method, decoder and objective. One that is not listed here has none."""
+"""Every built-in method, decoder and objective, with its options. Any other function is a user's."""
 
 from typing import Annotated, Literal
 
@@ -45,10 +45,17 @@ class Preference(Strict):
 
 
 OPTIONS: dict[str, type[Strict]] = {
-    "variant": Variant,
-    "compress": TokenSkip,
-    "concise": Concise,
-    "budget": Budget,
-    "early_exit": EarlyExit,
-    "preference": Preference,
+    **{f"methods.ranking.{name}": Strict for name in ("tts", "random", "unpruned", "surprisal", "entropy")},
+    **{f"methods.{name}": Strict for name in ("chain.tts_chain", "chain.links", "st_icl.shortest")},
+    # The `check` of these methods reads their options.
+    **{f"methods.{name}": Strict for name in ("core.tts_core", "core.core_random", "core_measure.measure")},
+    "methods.ranking.variant": Variant,
+    "methods.tokenskip.compress": TokenSkip,
+    "decoding.decoders.plain": Strict,
+    "decoding.decoders.no_think": Strict,
+    "decoding.decoders.concise": Concise,
+    "decoding.decoders.budget": Budget,
+    "decoding.decoders.early_exit": EarlyExit,
+    "objectives.sft.trainer": Strict,
+    "objectives.preference.trainer": Preference,
 }

@@ -25,7 +25,7 @@ KNOWN_LAYOUTS = [
     Known(
         "ttsprune export",
         {"question": "question", "answer": "gold", "response": "response", "reasoning": "none"},
-        "prompt_text completion_text completion completion.assistant original",
+        "prompt_text completion_text completion.assistant original",
     ),
     Known("TRL", {"question": "prompt.user", "answer": "gold", "response": "completion.assistant"}),
     Known("lm-evaluation-harness", {"answer": "target", "response": "resps"}, "doc_id doc filtered_resps"),

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from train.config.options import OPTIONS
 from train.config.secrets import hidden
-from train.config.settings import NamedPlugin, Plugin, Settings, Strict, checked
+from train.config.settings import NamedPlugin, Plugin, Settings, checked
 from train.data.overlap import was_seen
 from train.data.problems import Problems, load_problems
 from train.errors import RunError
@@ -66,13 +66,12 @@ def prepare(settings: Settings, problems: Problems | None = None) -> Run:
 
 def _identify_plugin(key: str, plugin: Plugin, checks_itself: bool = False) -> Row:
     """Ours is known by its short name, and its options are checked here. A user's is known by its source."""
-    file = _source_of(key, plugin.function)
-    if not file.resolve().is_relative_to(Path(__file__).resolve().parent.parent):
-        return {"function": plugin.function, "options": plugin.options, "source": code_digest(file)}
-    name = plugin.function.removesuffix(".trainer").rpartition(".")[2]
+    if not (options := OPTIONS.get(plugin.function.removeprefix("train."))):
+        source = code_digest(_source_of(key, plugin.function))
+        return {"function": plugin.function, "options": plugin.options, "source": source}
     if not checks_itself:
-        checked(OPTIONS.get(name, Strict), plugin.options, f"{key}.options")
-    return {"function": name, "options": plugin.options}
+        checked(options, plugin.options, f"{key}.options")
+    return {"function": plugin.function.removesuffix(".trainer").rpartition(".")[2], "options": plugin.options}
 
 
 def _unless_default(key: str, plugin: NamedPlugin, default: str) -> Row | None:
