@@ -1,6 +1,7 @@
 """A job as a list of steps. Running it, a dry run and the doctor's estimate all read this one description."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,10 @@ from train.store.stage import MANIFEST
 Result = TypeVar("Result")
 Later = Callable[[], Result]  # gives a step's result; the first call does that step, and those that it needs
 
+_WORTH_TIMING = 20  # seconds; a step that takes less was stored, or mostly loads the model
+
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -24,6 +29,10 @@ class Cost:
     tokens: int
     rows: int = 1
 
+    @property
+    def total(self) -> int:
+        return self.count * self.rows * self.tokens
+
 
 @dataclass(frozen=True)
 class Step:
@@ -31,7 +40,7 @@ class Step:
 
     stage: str  # how its folder's name starts
     text: str  # what it does, where COUNT stands for the count of its costs
-    result: Later[Any]
+    result: Any  # a `Later`, from `functools.cache`
     costs: tuple[Cost, ...]
 
 
@@ -42,11 +51,31 @@ class Plan:
     tracker: Tracker = field(default_factory=Tracker)
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what else the user should know beforehand
+    _seconds: dict[Step, float] = field(default_factory=dict)  # of each step that is done, without those it needed
 
     def add(self, stage: str, text: str, do: Later[Result], *costs: Cost) -> Later[Result]:
         """Add a step, and return the function that gives its result."""
-        self.steps.append(Step(stage, text, result := cache(do), costs))
-        return result
+
+        def timed() -> Result:
+            start, before = time.monotonic(), sum(self._seconds.values())
+            result = do()
+            self._seconds[step] = time.monotonic() - start - (sum(self._seconds.values()) - before)
+            if self._seconds[step] > _WORTH_TIMING:
+                log.info("  %s took %.1f minutes%s", stage, self._seconds[step] / 60, self._time_left())
+            return result
+
+        self.steps.append(step := Step(stage, text, later := cache(timed), costs))
+        return later
+
+    def _time_left(self) -> str:
+        """At the pace of this job's earlier steps of each kind."""
+        timed = [(step.costs[0], seconds) for step, seconds in self._seconds.items() if step.costs]
+        paces = {cost.work: seconds / cost.total for cost, seconds in timed if seconds > _WORTH_TIMING}
+        left = [step for step in self.steps if step.costs and step not in self._seconds]
+        left = [step for step in left if not step.result.cache_info().currsize]  # a candidate's own plan ran those
+        seconds = sum(step.costs[0].total * paces.get(step.costs[0].work, 0) for step in left)
+        untimed = " and ".join(dict.fromkeys(step.stage for step in left if step.costs[0].work not in paces))
+        return f"; roughly {seconds / 60:.0f} minutes are left{untimed and f', besides {untimed}'}" if seconds else ""
 
 
 def describe(run: Run, plan: Plan) -> str:
@@ -66,9 +95,7 @@ def describe(run: Run, plan: Plan) -> str:
 def bound(steps: list[Step]) -> str:
     """The most that these steps can cost, in words."""
     costs = [cost for step in steps for cost in step.costs]
-    written, trained = (
-        sum(c.count * c.rows * c.tokens for c in costs if c.work == work) for work in ("generate", "sft")
-    )
+    written, trained = (sum(cost.total for cost in costs if cost.work == work) for work in ("generate", "sft"))
     return f"at most {written:,} tokens would be generated, and {trained:,} trained on."
 
 

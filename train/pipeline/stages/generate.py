@@ -114,8 +114,9 @@ def work(job: Job) -> None:
     earlier = {name: ids for item in items.values() for name, ids in _earlier_turns(policy, request, item).items()}
     precision = "the server's" if request["engine"] == "server" else policy.precision
     journal = Journal(job.folder / PARTS, items, earlier)
-    # No estimate of the time: that would take the responses' lengths, which are what the stage finds out.
-    bar = progress(job, None, unit=" tokens", postfix=f"0 of {len(items)} responses")
+    # The total takes each response at the cap until it ends, so the time left is an upper bound that falls.
+    room = sum(request["cap"] - (item["earlier"] or {}).get("tokens", 0) for item in items.values())
+    bar = progress(job, room, unit=" tokens", postfix=f"0 of {len(items)} responses")
 
     def engine(requests: list[Request], follow: Follow) -> Iterator[Completion]:
         bar.clear()  # loading says its device
@@ -125,6 +126,7 @@ def work(job: Job) -> None:
     def rows() -> Iterator[Row]:
         dialogues = {key: dialogue(policy, request, item) for key, item in items.items()}
         for count, (key, reply) in enumerate(converse(engine, dialogues, journal), start=1):
+            bar.total = max(bar.n, bar.total - (request["cap"] - len(reply.ids) - reply.discarded))
             bar.set_postfix_str(f"{count} of {len(items)} responses", refresh=False)
             chat, turns = reply.chat or policy.chat, journal.turns.pop(key, {})
             row = {name: items[key][name] for name in ("key", "question", "gold", "sample")}

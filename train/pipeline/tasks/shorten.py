@@ -56,8 +56,8 @@ def shorten(run: Run, plan: Plan, candidates: Mapping[str, Settings], command: s
 
     text = f"base on the validation problems: COUNT responses, under a cap that may rise to {limit:,} tokens"
     cap = plan.add("evaluate", text, lambda: _cap_for_base(run), cost(validation, 1))
-    own_steps = {(step.stage, step.text): step for arm in entrants.values() for step in arm.plan.steps}
-    plan.steps += own_steps.values()  # candidates share most of them
+    # Candidates share most of their steps.
+    plan.steps += {(step.stage, step.text): step for arm in entrants.values() for step in arm.plan.steps}.values()
 
     def choose() -> tuple[Decision, _Arm | None]:
         cap()
