@@ -24,7 +24,7 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=dtype).to(device)
     scorer, config = Scorer(model, AutoTokenizer.from_pretrained(arguments.model)), model.config
     context = (scorer.chat.encode("She has 15 + 9 = 24 books.\n") * arguments.context)[: arguments.context]
-    step, draft = scorer.chat.encode("\nThen she has 24 - 5 = 19 books."), scorer.target_ids("19")
+    step, draft = scorer.chat.encode("\nThen she has 24 - 5 = 19 books."), scorer.probe_ids("19")[1]
     vectors = torch.randn(config.num_hidden_layers, config.hidden_size, generator=torch.Generator().manual_seed(0))
     interventions = [Intervention(layer, vector) for layer, vector in enumerate(vectors)]
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from peft import PeftModel
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from tests.runs import settings_for
 from tests.tiny import QUESTION, RESPONSE, save_tiny, tiny_model, tiny_tokenizer
@@ -62,6 +62,9 @@ def test_a_checkpoint_with_a_tower_is_scored_tuned_and_merged_as_its_own_class(f
     assert any("q_proj" in name for name in names) and not any("vis" in name or "modal" in name for name in names)
     tuned = PeftModel.from_pretrained(type(whole).from_pretrained(folder), adapter)(input_ids=ids).logits
     assert (tuned - base).abs().max() > 1e-3
+    if family == "qwen3_5":  # this class holds the text model alone, where the adapter must not load and do nothing
+        with pytest.raises(ValueError, match="excluded"):
+            PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(folder), adapter)
     merge(Job(tmp_path / "export", settings.with_model(adapter=adapter), {}))
     merged = tmp_path / "export" / "model"
     assert AutoConfig.from_pretrained(merged).architectures == [type(whole).__name__]

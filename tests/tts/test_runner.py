@@ -4,9 +4,10 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
+from tests.conftest import ROOT as ROOT_FOLDER
 from tests.tiny import FAMILIES, QUESTION, RESPONSE, VOCAB, tiny_model, tiny_tokenizer
-from tts import ChatFormat, Scorer
-from tts.scoring import recurrent
+from tts import ChatFormat, Scorer, UnsupportedModel
+from tts.scoring import recurrent, support
 from tts.scoring.prefix_tree import ROOT
 from tts.scoring.reference import reference_logps, token_logps
 
@@ -118,3 +119,10 @@ def test_on_a_gpu_a_trace_of_hundreds_of_steps_takes_tens_of_calls_of_a_mixer(mo
     response = "".join(f"She buys more, so {n} + 9 = {n + 9}. Wait, let me check. " for n in range(175)) + SHORT
     scored = Scorer(model, tiny_tokenizer(), pass_tokens=8192).score(QUESTION, response, "2")
     assert len(scored.steps) > 350 and len(calls) < 60
+
+
+def test_a_transformers_below_the_floor_is_refused_where_it_would_ignore_our_cache(monkeypatch):
+    assert f'"transformers>={support.OLDEST_TRANSFORMERS},' in (ROOT_FOLDER / "pyproject.toml").read_text()
+    monkeypatch.setattr(support.transformers, "__version__", "5.17.0")
+    with pytest.raises(UnsupportedModel, match="upgrade"):
+        Scorer(tiny_model(), tiny_tokenizer())

@@ -120,17 +120,13 @@ class Scorer:
         """(cue ids, target ids) as `answer` is measured. A brace that merges with the answer is in the target."""
         return self._cue.probe_ids(answer)
 
-    def target_ids(self, answer: str) -> list[int]:
-        """The answer and its closing brace after all of `cue_ids`. Scores use `probe_ids`."""
-        return self._cue.after_bare_brace(answer)
-
     def early_exits(self, runner: TreeRunner, tips: Sequence[int], drafts: Sequence[str | None]) -> list[str | None]:
         """The greedy answer when the cue follows each node in `tips`, or None. A draft is a likely answer."""
         return early_exit_answers(runner, self._cue, tips, drafts)
 
     def _refusal(self, request: _Request) -> UnscorableTrace | None:
         trace, limit = request.trace, context_limit(self.model)
-        answer_tokens = len(self.target_ids(request.given_answer or trace.own_answer or ""))
+        answer_tokens = len(self._cue.after_bare_brace(request.given_answer or trace.own_answer or ""))
         if request.given_answer is None:
             answer_tokens = max(answer_tokens, MAX_ANSWER_TOKENS)
         needed = trace.longest_context + len(self.cue_ids) + answer_tokens

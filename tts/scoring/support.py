@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 import torch
+import transformers
+from packaging.version import Version
 
 from tts.errors import UnsupportedModel
 from tts.scoring.attention import Kernel, KernelFactory
@@ -30,6 +32,7 @@ TESTED_MODEL_TYPES = frozenset(
         "qwen3_5_moe_text",
     }
 )
+OLDEST_TRANSFORMERS = "5.25.1"  # much older ones take the `cache` argument and ignore it
 _LAYER_TYPES = {"full_attention", "sliding_attention", "linear_attention", "mlp", "moe"}
 # These act only on long inputs, so a short check would pass and long traces would be scored wrongly.
 _LONG_RANGE_OPTIONS = ("attention_chunk_size", "attn_temperature_tuning", "index_topk")
@@ -48,6 +51,10 @@ def choose_kernels(model: Any, attention: str, pass_tokens: int) -> KernelFactor
     """The kernel for `attention` ("auto", "flex" or "blocked"), once the model is known to be scored exactly."""
     if attention not in ("auto", "flex", "blocked"):
         raise ValueError(f"attention is 'auto', 'flex' or 'blocked'; got {attention!r}")
+    if Version(transformers.__version__) < Version(OLDEST_TRANSFORMERS):
+        raise UnsupportedModel(
+            f"scores would be wrong with a transformers older than {OLDEST_TRANSFORMERS}; upgrade it"
+        )
     config = model.config.get_text_config()
     unknown = set(getattr(config, "layer_types", None) or ()) - _LAYER_TYPES
     unknown |= {option for option in _LONG_RANGE_OPTIONS if getattr(config, option, None)}
