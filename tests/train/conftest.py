@@ -70,14 +70,14 @@ class Scripted:
         filler = "" if tuned else "Hmm, what next? Wait, let me check the zebra. Okay, let me think. "
         return f"<think>\nTake 3 and 4. {filler}Then 5 + 6 = 11.\n</think>\n\nSo \\boxed{{{self.answer(question)}}}."
 
-    def generate(self, engine, policy, requests, sampling, cap, follow, *_, **__):
+    def generate(self, engine, policy, requests, sampling, cap, callbacks):
         for request in requests:
             prompt = policy.chat.decode(request.prompt_ids)
             question = prompt.rpartition("user\n")[2].partition("\n")[0]
             self.asked.append((question, bool(policy.settings.model.adapter)))
             ids = policy.chat.encode(self.text(question, prompt, bool(policy.settings.model.adapter)))
             done = Completion(request.key, ids[: request.max_tokens], len(ids) < request.max_tokens)
-            assert follow(done) is None
+            assert callbacks.follow(done) is None
             yield done
 
 

@@ -8,8 +8,8 @@ from tests.tiny import tiny_model
 from train.decoding import journal as journal_module
 from train.decoding.dialogue import Reply, converse
 from train.decoding.journal import Journal
-from train.decoding.request import Request
-from train.decoding.transformers_engine import generate
+from train.decoding.request import Callbacks, Request
+from train.decoding.transformers_engine import GREEDY, generate
 from train.store.files import read_jsonl
 
 KEYS = ["0", "1", "2"]
@@ -36,8 +36,8 @@ def attempt(folder, model, steps=None, temperature=1.0):
             raise Killed
 
     def engine(requests, follow):
-        options = {"temperature": temperature, "follow": follow, "count_tokens": tick, "note": journal.note}
-        return generate(model, requests, stop_ids=[], batch_size=3, **options)
+        sampling = GREEDY.model_copy(update={"temperature": temperature})
+        return generate(model, requests, sampling, Callbacks(follow, tick, journal.note), stop_ids=[], batch_size=3)
 
     with suppress(Killed):
         replies = dict(converse(engine, {key: dialogue(int(key)) for key in KEYS}, journal))

@@ -175,9 +175,9 @@ def test_st_icl_samples_after_exemplars_and_trains_on_the_shortest_without_them(
 ):
     prompts, generate = [], transformers_engine.generate
 
-    def spy(model, requests, **options):
+    def spy(model, requests, *arguments, **options):
         prompts.append([small_tokenizer.decode(request.prompt_ids) for request in requests])
-        return generate(model, requests, **options)
+        return generate(model, requests, *arguments, **options)
 
     monkeypatch.setattr(transformers_engine, "generate", spy)
     rows = [

@@ -12,9 +12,8 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from tests.runs import results_of, run_here, settings_for
 from tests.tiny import tiny_model, tiny_tokenizer
 from train.decoding import engines, server_engine
-from train.decoding.request import Request
+from train.decoding.request import Callbacks, Request
 from train.errors import RunError
-from train.models.adapters import Adapter
 from train.models.policy import Policy
 from train.store.files import read_jsonl
 
@@ -74,7 +73,7 @@ def options(smoke, server, out):
 def generate(options, requests=None, engine="server", **others):
     policy = Policy(settings_for(*options))
     requests = requests or [Request("a", [20, 21], 6, 0)]
-    done = engines.generate(engine, policy, requests, policy.settings.model.sampling, 12, **others)
+    done = engines.generate(engine, policy, requests, policy.settings.model.sampling, 12, Callbacks(**others))
     return {one.key: (one.ids, one.finished, pytest.approx(one.logps, abs=1e-3)) for one in done}
 
 
@@ -84,12 +83,14 @@ def editing(**changes):
 
 @pytest.fixture
 def adapter(tmp_path):
+    torch.manual_seed(0)
     config = LoraConfig(lora_alpha=32, target_modules=["q_proj", "up_proj"], init_lora_weights=False)
     get_peft_model(tiny_model(), config).save_pretrained(tmp_path / "adapter")
-    return Adapter(tmp_path / "adapter", 0.5)
+    return ["task=evaluate", f"model.adapter={tmp_path / 'adapter'}", "model.adapter_scale=0.5"]
 
 
-def test_stops_pauses_turns_and_adapters_are_the_transformers_engines(options, server, adapter, monkeypatch):
+@pytest.mark.parametrize("tuned", [False, True])
+def test_stops_pauses_turns_and_adapters_are_the_transformers_engines(tuned, options, server, adapter, monkeypatch):
     monkeypatch.setattr(server_engine, "_PIECE", 3)
     monkeypatch.setattr(Policy, "stop_ids", list(range(0, 640, 18)))
     requests = {str(n): Request(str(n), [20 + n, 40], 10, 0, pause=frozenset(range(1, 640, 9))) for n in range(10)}
@@ -102,21 +103,20 @@ def test_stops_pauses_turns_and_adapters_are_the_transformers_engines(options, s
             if firsts.setdefault(done.key, done) is done and not done.finished:
                 return Request(done.key, requests[done.key].prompt_ids + done.ids, 3, 0, greedy=True)
 
-        lasts = generate(
-            options, list(requests.values()), engine, follow=follow, adapters=dict.fromkeys("123", adapter)
-        )
+        lasts = generate(options + adapter * tuned, list(requests.values()), engine, follow=follow)
         return firsts, lasts
 
     (firsts, ours), (expected, theirs) = map(transcript, ["server", "transformers"])
     assert firsts == expected and ours == {key: (ids, end, logps.expected) for key, (ids, end, logps) in theirs.items()}
-    assert {(True, True), (False, True), (False, False)} <= {(d.finished, len(d.ids) < 10) for d in firsts.values()}
+    endings = {(done.finished, len(done.ids) < 10) for done in firsts.values()}
+    assert tuned or {(True, True), (False, True), (False, False)} <= endings
     assert list(server.models) == ["tiny"]
 
 
 def test_an_adapter_that_the_server_does_not_apply_is_refused(options, server, adapter):
     server.load = lambda _: tiny_model()
     with pytest.raises(RunError, match="does not change the model's logits"):
-        generate(options, adapters={"a": adapter})
+        generate(options + adapter)
 
 
 def test_a_server_that_gives_only_text_has_it_encoded_unless_it_hides_the_markers(options, server):

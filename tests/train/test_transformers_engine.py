@@ -10,9 +10,9 @@ from tests.tiny import FAMILIES, VOCAB, tiny_model
 from train.decoding import paged_batch, transformers_engine
 from train.decoding.dialogue import Reply, converse
 from train.decoding.repetition import repetition
-from train.decoding.request import Request
+from train.decoding.request import Callbacks, Request
 from train.decoding.sampling import next_tokens
-from train.decoding.transformers_engine import generate
+from train.decoding.transformers_engine import GREEDY, generate
 
 STOP = list(range(20, 35))
 
@@ -21,6 +21,10 @@ def requests(count=9):
     rng = random.Random(0)
     prompts = [[5, 6, 7, *rng.choices(range(40, VOCAB), k=rng.randint(2, 20))] for _ in range(count)]
     return [Request(str(i), prompt, max_tokens=rng.choice([3, 30, 90]), seed=i) for i, prompt in enumerate(prompts)]
+
+
+def sampled(**changes):
+    return GREEDY.model_copy(update=changes)
 
 
 def by_key(completions):
@@ -39,7 +43,7 @@ def test_greedy_output_equals_plain_generate_one_row_at_a_time(family):
 
 
 def test_samples_do_not_depend_on_the_batch():
-    options = {"stop_ids": STOP, "temperature": 0.8, "top_p": 0.9}
+    options = {"stop_ids": STOP, "sampling": sampled(temperature=0.8, top_p=0.9)}
     together, alone = (by_key(generate(tiny_model(), requests(), batch_size=size, **options)) for size in (5, 1))
     assert together == alone != by_key(generate(tiny_model(), requests(), stop_ids=STOP, batch_size=5))
 
@@ -75,8 +79,10 @@ def plain_greedy(model, ids, count):
 
 def test_rows_that_make_way_for_lack_of_memory_end_as_if_they_had_not(model, monkeypatch):
     monkeypatch.setattr(transformers_engine, "_HEADROOM", 2)
-    options, sizes = {"stop_ids": [], "temperature": 0.8, "batch_size": 9}, []
-    tight = by_key(generate(model, long_requests(), capacity=300, count_tokens=sizes.append, **options))
+    options, sizes = {"stop_ids": [], "sampling": sampled(temperature=0.8), "batch_size": 9}, []
+    tight = by_key(
+        generate(model, long_requests(), capacity=300, callbacks=Callbacks(count_tokens=sizes.append), **options)
+    )
     assert tight == by_key(generate(model, long_requests(), **options))
     assert sum(sizes) == 9 * 60
     assert sizes[59] < sizes[0]  # no row could finish before its 60th token
@@ -94,8 +100,15 @@ def test_guessing_that_a_row_repeats_itself_saves_passes_and_changes_no_token(te
     for few_rows in (0, 8):
         monkeypatch.setattr(transformers_engine, "_FEW_ROWS", few_rows)
         passes.append([])
-        counts, options = [], {"temperature": temperature, "capacity": capacity}
-        rows = generate(model, long_requests(), stop_ids=[], batch_size=2, count_tokens=counts.append, **options)
+        counts, options = [], {"sampling": sampled(temperature=temperature), "capacity": capacity}
+        rows = generate(
+            model,
+            long_requests(),
+            stop_ids=[],
+            batch_size=2,
+            callbacks=Callbacks(count_tokens=counts.append),
+            **options,
+        )
         outputs.append(by_key(rows))
         assert sum(counts) == 9 * 60
     assert outputs[0] == outputs[1]
@@ -111,7 +124,7 @@ def test_the_guess_is_what_followed_the_same_ending(tokens, guess):
 
 
 def test_running_out_of_memory_halves_the_batch_and_loses_nothing():
-    model, options = tiny_model("gpt2"), {"stop_ids": STOP, "temperature": 0.8, "batch_size": 8}
+    model, options = tiny_model("gpt2"), {"stop_ids": STOP, "sampling": sampled(temperature=0.8), "batch_size": 8}
     expected = by_key(generate(model, requests(), **options))
 
     def limit(_, __, inputs):
@@ -131,7 +144,9 @@ def test_a_following_request_may_take_back_and_force_tokens(model):
             ids = first[done.key].prompt_ids + done.ids[: 2 * int(done.key)] + [70, 71, 72]
             return seconds.setdefault(done.key, Request(done.key, ids, 5, seed=0, greedy=True))
 
-    completions = list(generate(model, list(first.values()), stop_ids=[], batch_size=4, temperature=1, follow=follow))
+    completions = list(
+        generate(model, list(first.values()), sampled(temperature=1), Callbacks(follow), stop_ids=[], batch_size=4)
+    )
     assert len(completions) == 9
     for done in completions:
         ids, logps = plain_greedy(model, seconds[done.key].prompt_ids, 5)
@@ -143,7 +158,7 @@ def test_a_row_pauses_after_the_token_and_a_presence_penalty_stops_repeats(model
     [plain] = generate(model, [request], stop_ids=[], batch_size=1)
     [paused] = generate(model, [replace(request, pause=frozenset(plain.ids[3:4]))], stop_ids=[], batch_size=1)
     assert (paused.ids, paused.finished) == (plain.ids[: plain.ids.index(plain.ids[3]) + 1], False)
-    [penalised] = generate(model, [request], stop_ids=[], batch_size=1, presence_penalty=1000)
+    [penalised] = generate(model, [request], sampled(presence_penalty=1000), stop_ids=[], batch_size=1)
     assert len(set(plain.ids)) < len(set(penalised.ids)) == 40
 
     def with_a_pause():
@@ -152,7 +167,7 @@ def test_a_row_pauses_after_the_token_and_a_presence_penalty_stops_repeats(model
         return Reply(first.ids + second.ids, finished=False)
 
     def engine(requests, follow):
-        return generate(model, requests, stop_ids=[], batch_size=1, presence_penalty=1000, follow=follow)
+        return generate(model, requests, sampled(presence_penalty=1000), Callbacks(follow), stop_ids=[], batch_size=1)
 
     assert dict(converse(engine, {"0": with_a_pause()}))["0"].ids == penalised.ids
 

@@ -13,7 +13,7 @@ from tests.conftest import SMALL_MODEL
 from tests.runs import settings_for
 from tests.tiny import tiny_model
 from train.decoding import engines, transformers_engine, vllm_engine
-from train.decoding.request import Request
+from train.decoding.request import Callbacks, Request
 from train.errors import RunError
 from train.models.adapters import Adapter
 from train.models.policy import Policy
@@ -22,10 +22,8 @@ from train.models.policy import Policy
 class FakeLLM:
     """vLLM's step loop on plain passes: outputs are cumulative, keep their stop token, and have logprobs if asked."""
 
-    starts = 0
-
     def __init__(self, name, **options):
-        FakeLLM.options, FakeLLM.starts = options, FakeLLM.starts + 1
+        FakeLLM.options = options
         self.llm_engine, self.running = self, {}
 
     def model(self, adapter):
@@ -83,7 +81,9 @@ def policy_for(smoke, monkeypatch):
 
 def generate(policy, requests=None, follow=lambda _: None, count=lambda _: None):
     requests = requests or [Request("a", [20, 21], 2, 0)]
-    return list(engines.generate("vllm", policy, requests, policy.settings.model.sampling, 12, follow, count))
+    return list(
+        engines.generate("vllm", policy, requests, policy.settings.model.sampling, 12, Callbacks(follow, count))
+    )
 
 
 @pytest.mark.parametrize("spacing", [7, 4], ids=["vllm watches for the pauses", "too many for vllm"])
@@ -106,7 +106,7 @@ def test_stops_pauses_following_requests_and_logps_are_the_transformers_engines(
     ours, tokens = transcript(lambda follow, count: generate(policy, requests, follow, count))
     theirs, expected = transcript(
         lambda follow, count: transformers_engine.generate(
-            tiny_model(), requests, stop_ids=policy.stop_ids, batch_size=8, follow=follow, count_tokens=count
+            tiny_model(), requests, callbacks=Callbacks(follow, count), stop_ids=policy.stop_ids, batch_size=8
         )
     )
     assert [(done.ids, done.finished, pytest.approx(done.logps, abs=1e-4)) for done in ours] == [
@@ -121,7 +121,7 @@ def test_a_begun_response_goes_on_up_to_the_same_cap(policy_for):
     [whole] = generate(policy, [request])
     begun = [replace(request, begun=tuple(whole.ids[:4]))]
     sampling, note = policy.settings.model.sampling, lambda _, ids: notes.append(ids)
-    assert list(engines.generate("vllm", policy, begun, sampling, 12, lambda _: None, lambda _: None, note)) == [whole]
+    assert list(engines.generate("vllm", policy, begun, sampling, 12, Callbacks(note=note))) == [whole]
     assert notes == [whole.ids[:count] for count in range(5, 9)]
 
 
@@ -161,24 +161,18 @@ def test_a_text_models_adapter_is_renamed_beside_a_tower_and_one_that_does_nothi
         generate(policy_for(*options, "+generate.vllm.language_model_only=true"))
 
 
-def assert_same_as_transformers(policy, adapters, request):
-    """One call to vLLM for all the adapters and the base model, against the other engine on each."""
-    requests = [replace(request, key=key) for key in ("base", *adapters)]
-    arguments = policy, requests, policy.settings.model.sampling, request.max_tokens
-    ours, theirs = (
-        {done.key: done.ids for done in engines.generate(engine, *arguments, adapters=adapters)}
-        for engine in ("vllm", "transformers")
-    )
-    assert ours == theirs
-    assert len(set(map(tuple, ours.values()))) == len(requests)
-    return ours
+def same_on_both_engines(policy, request):
+    arguments = policy, [request], policy.settings.model.sampling, request.max_tokens, Callbacks()
+    [ours], [theirs] = (engines.generate(engine, *arguments) for engine in ("vllm", "transformers"))
+    assert ours.ids == theirs.ids
+    return tuple(ours.ids)
 
 
-def test_one_start_serves_the_base_model_and_several_adapters_at_their_scales(policy_for, tmp_path):
-    first, second = (save_adapter(tmp_path / str(rank), tiny_model(), rank, rank) for rank in (4, 16))
-    adapters, starts = {"a": Adapter(first), "half of a": Adapter(first, 0.5), "b": Adapter(second)}, FakeLLM.starts
-    assert_same_as_transformers(policy_for(), adapters, Request("", [20, 21], 12, 0))
-    assert (FakeLLM.starts - starts, FakeLLM.options["max_lora_rank"], FakeLLM.options["max_loras"]) == (1, 16, 3)
+def test_an_adapter_acts_at_its_scale(policy_for, tmp_path):
+    tuned = ["task=evaluate", f"model.adapter={save_adapter(tmp_path / 'adapter', tiny_model(), 12, 12)}"]
+    arms = [], [*tuned, "model.adapter_scale=0.5"], tuned
+    assert len({same_on_both_engines(policy_for(*options), Request("", [20, 21], 12, 0)) for options in arms}) == 3
+    assert FakeLLM.options["max_lora_rank"] == 16
 
 
 needs_vllm = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")
@@ -205,5 +199,6 @@ def test_the_real_vllm_equals_transformers_with_adapters_and_many_pause_tokens(s
     [plain] = transformers_engine.generate(policy.network, [request], stop_ids=(), batch_size=1)
     late = max(plain.ids[8:-1])  # listed after the 128 that vLLM takes
     request = replace(request, pause=frozenset({*range(3, 250)} - {*plain.ids} | {late}))
-    ours = assert_same_as_transformers(policy, {"a": Adapter(folder, 0.1), "b": Adapter(folder, 0.3)}, request)
-    assert ours["base"] == plain.ids[: plain.ids.index(late) + 1]
+    base = same_on_both_engines(policy, request)
+    assert list(base) == plain.ids[: plain.ids.index(late) + 1]
+    assert same_on_both_engines(Policy(policy.settings.with_model(adapter=folder, adapter_scale=0.3)), request) != base

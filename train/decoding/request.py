@@ -1,4 +1,4 @@
-"""What both engines take and give."""
+"""What every engine takes and gives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -26,5 +26,13 @@ class Completion:
 
 # Given each completion, the request that takes its place, or None if it is the last under its key.
 Follow = Callable[[Completion], Request | None]
-# Told a request's key and all of its tokens so far, after each one that does not end it.
-Note = Callable[[str, Sequence[int]], object]
+
+
+@dataclass(frozen=True)
+class Callbacks:
+    """What an engine calls as it writes."""
+
+    follow: Follow = lambda _: None
+    count_tokens: Callable[[int], object] = lambda _: None  # told how many tokens were just written
+    # Told a request's key and all of its tokens so far, after each one that does not end it.
+    note: Callable[[str, Sequence[int]], object] = lambda *_: None

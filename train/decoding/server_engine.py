@@ -1,6 +1,6 @@
 """Generation through an OpenAI-compatible server's `completions`, from the same prompt tokens as training."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from train.config.settings import Sampling
-from train.decoding.request import Completion, Follow, Note, Request
+from train.decoding.request import Callbacks, Completion, Request
 from train.decoding.server import KEPT, Client
 from train.errors import RunError
 from train.models.adapters import Adapter
@@ -23,23 +23,16 @@ _LOADING_HINT = (
 
 
 def generate(
-    policy: Policy,
-    requests: Sequence[Request],
-    sampling: Sampling,
-    follow: Follow,
-    count_tokens: Callable[[int], object],
-    note: Note,
-    adapters: Mapping[str, Adapter],
+    policy: Policy, requests: Sequence[Request], sampling: Sampling, callbacks: Callbacks
 ) -> Iterator[Completion]:
     """Run the requests concurrently. `engines.generate` describes the arguments."""
     server, pool = _Server(policy, sampling), ThreadPoolExecutor(policy.settings.generate.server.concurrency)
     with ExitStack() as stack:
-        names = {one: stack.enter_context(server.serving(one, requests[0])) for one in dict.fromkeys(adapters.values())}
+        model = stack.enter_context(server.serving(policy.adapter, requests[0])) if policy.adapter else server.base
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
         running = {}
 
         def submit(request: Request) -> None:
-            model = names[adapters[request.key]] if request.key in adapters else server.base
             running[pool.submit(server.complete, model, request)] = request
 
         for request in requests:
@@ -48,11 +41,11 @@ def generate(
             # Those that succeeded come first, so that a failure loses none of them.
             for future in sorted(wait(running, return_when=FIRST_COMPLETED).done, key=lambda f: bool(f.exception())):
                 request, (done, goes_on) = running.pop(future), future.result()
-                count_tokens(len(done.ids) - len(request.begun))
+                callbacks.count_tokens(len(done.ids) - len(request.begun))
                 if goes_on:
-                    note(request.key, done.ids)
+                    callbacks.note(request.key, done.ids)
                     submit(replace(request, begun=tuple(done.ids)))
-                elif following := follow(done):
+                elif following := callbacks.follow(done):
                     submit(following)
                 else:
                     yield done

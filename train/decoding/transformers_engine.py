@@ -4,7 +4,7 @@ import os
 import random
 import warnings
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -12,12 +12,15 @@ from typing import Any
 import psutil
 import torch
 
+from train.config.settings import Sampling
 from train.decoding import paged_batch
 from train.decoding.padded_batch import PaddedBatch
 from train.decoding.repetition import LONGEST_GUESS, repetition
-from train.decoding.request import Completion, Follow, Note, Request
+from train.decoding.request import Callbacks, Completion, Request
 from train.decoding.sampling import next_tokens
 
+GREEDY = Sampling(temperature=0, top_p=1, top_k=None)
+_NO_CALLBACKS = Callbacks()
 _HEADROOM = 256  # tokens that every row must be able to grow by, for another to enter
 _FEW_ROWS = 8  # up to here a CPU's step mostly waits for the weights, so guessed tokens cost little
 _CACHE_SHARE = 0.6  # of the free memory; the rest is for activations and logits
@@ -41,16 +44,11 @@ class _Row:
 def generate(
     model: Any,
     requests: Sequence[Request],
+    sampling: Sampling = GREEDY,
+    callbacks: Callbacks = _NO_CALLBACKS,
     *,
     stop_ids: Collection[int],
     batch_size: int,
-    temperature: float = 0.0,
-    top_p: float = 1.0,
-    top_k: int | None = None,
-    presence_penalty: float = 0.0,
-    follow: Follow = lambda _: None,
-    count_tokens: Callable[[int], object] = lambda _: None,
-    note: Note = lambda *_: None,
     capacity: int | None = None,
 ) -> Iterator[Completion]:
     """Yield the last completion of each key. `capacity` is the tokens that the cache may hold; None asks the device.
@@ -63,11 +61,6 @@ def generate(
     paged, attention = paged_batch.suits(model), model.config._attn_implementation
     rows: list[_Row] = []
     batch: Any = None
-
-    def choose(logits: torch.Tensor, rows: list[_Row]) -> list[int]:
-        count_tokens(len(rows))
-        return _choose(logits.float(), rows, temperature, top_p, top_k, presence_penalty)
-
     try:
         if paged:
             model.set_attn_implementation(paged_batch.ATTENTION)
@@ -85,7 +78,7 @@ def generate(
                 capacity, batch = len(rows) * max(row.length() for row in rows) * 3 // 4, None
                 warnings.warn(f"out of memory with {len(rows)} rows; going on with fewer", stacklevel=1)
                 continue
-            rows, finished = _advance(rows, guesses or [[] for _ in rows], logits, choose, stop_ids, follow, note)
+            rows, finished = _advance(rows, guesses or [[] for _ in rows], logits, sampling, stop_ids, callbacks)
             yield from finished
     finally:
         if paged:
@@ -104,14 +97,13 @@ def _admit(batch: Any, rows: list[_Row], waiting: deque[_Row], most: int) -> Non
         raise MemoryError
 
 
-def _choose(
-    logits: torch.Tensor, rows: list[_Row], temperature: float, top_p: float, top_k: int | None, penalty: float
-) -> list[int]:
+def _choose(logits: torch.Tensor, rows: list[_Row], sampling: Sampling) -> list[int]:
+    logits = logits.float()
     for own, row in zip(logits, rows, strict=True):
-        if penalty and not row.request.greedy:
+        if sampling.presence_penalty and not row.request.greedy:
             prompt = row.request.prompt_ids
-            own[list({*prompt[len(prompt) - row.request.written :], *row.ids})] -= penalty
-    tokens = next_tokens(logits, [row.rng for row in rows], temperature, top_p, top_k)
+            own[list({*prompt[len(prompt) - row.request.written :], *row.ids})] -= sampling.presence_penalty
+    tokens = next_tokens(logits, [row.rng for row in rows], sampling.temperature, sampling.top_p, sampling.top_k)
     for index, row in enumerate(rows):
         if row.request.greedy:
             logp, token = logits[index].log_softmax(dim=0).max(dim=0)
@@ -131,27 +123,27 @@ def _advance(
     rows: list[_Row],
     guesses: list[list[int]],
     logits: torch.Tensor,
-    choose: Callable[[torch.Tensor, list[_Row]], list[int]],
+    sampling: Sampling,
     stop_ids: Collection[int],
-    follow: Follow,
-    note: Note,
+    callbacks: Callbacks,
 ) -> tuple[list[_Row], list[Completion]]:
     """Each row takes a token, and another whenever that was the guessed one. So guesses never change a sample."""
     going, finished = {row.request.key: row for row in rows}, []
     places = accumulate((1 + len(guess) for guess in guesses), initial=0)
     turn = list(zip(rows, guesses, places, strict=False))
     while turn:
-        tokens, guessed = choose(logits[[place for *_, place in turn]], [row for row, *_ in turn]), []
+        callbacks.count_tokens(len(turn))
+        tokens, guessed = _choose(logits[[place for *_, place in turn]], [row for row, *_ in turn], sampling), []
         for (row, guess, place), token in zip(turn, tokens, strict=True):
             request, stopped = row.request, token in stop_ids
             if not stopped:
                 row.ids.append(token)
             if not (stopped or token in request.pause or len(row.ids) == request.max_tokens):
-                note(request.key, row.ids)
+                callbacks.note(request.key, row.ids)
                 guessed += [(row, guess[1:], place + 1)] if guess[:1] == [token] else []
                 continue
             completion = Completion(request.key, row.ids, stopped, row.logps[: len(row.ids)])
-            if following := follow(completion):
+            if following := callbacks.follow(completion):
                 going[request.key] = _Row(following)
             else:
                 del going[request.key]

@@ -1,53 +1,39 @@
 """Generation with vLLM, from the same token ids and settings as the transformers engine."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from train.config.settings import Sampling
-from train.decoding.request import Completion, Follow, Note, Request
+from train.decoding.request import Callbacks, Completion, Request
 from train.errors import RunError
 from train.models.adapters import Adapter
 from train.models.policy import Policy
 
-_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM has kernels for
-_ADAPTERS_IN_A_BATCH = 8  # each takes GPU memory; requests for further ones wait
 _HYBRID_ROWS = 64  # vLLM will not start with more rows than it has Mamba states for, and its default is up to 1,024
 _MAX_STOP_IDS = 128  # vLLM refuses more
 
 
 def generate(
-    policy: Policy,
-    requests: Sequence[Request],
-    sampling: Sampling,
-    cap: int,
-    follow: Follow,
-    count_tokens: Callable[[int], object],
-    note: Note,
-    adapters: Mapping[str, Adapter],
+    policy: Policy, requests: Sequence[Request], sampling: Sampling, cap: int, callbacks: Callbacks
 ) -> Iterator[Completion]:
-    """Start vLLM once for all the adapters, and run the requests. `engines.generate` describes the arguments."""
+    """Start vLLM, and run the requests. `engines.generate` describes the arguments."""
     from vllm import LLM
     from vllm.lora.request import LoRARequest
 
     longest = min(max(len(request.prompt_ids) for request in requests) + cap, policy.context_length)
     with TemporaryDirectory() as scratch:  # vLLM may read an adapter again at any time
-        copies, loras = [], {}
-        for number, adapter in enumerate(dict.fromkeys(adapters.values()), start=1):
-            copies.append(adapter.copy_to(Path(scratch, str(number)), policy.config))
-            loras[adapter] = LoRARequest(str(number), number, str(copies[-1].folder))
-        options = _model_options(policy, longest) | _lora_options(copies)
+        options, lora = _model_options(policy, longest), None
+        if policy.adapter:
+            options |= _lora_options(policy.adapter.copy_to(Path(scratch), policy.config))
+            lora = LoRARequest("1", 1, scratch)
         llm = LLM(policy.settings.model.name, **options | policy.settings.generate.vllm)
-        for lora in loras.values():
+        if lora:
             _check_adapter_acts(llm, lora, requests[0].prompt_ids)
-        by_key = {key: loras[adapter] for key, adapter in adapters.items()}
-        # Apart, because in a mixed batch vLLM 0.32 on a CPU gives the base model's rows the last adapter.
-        for tuned in (False, True):
-            group = [request for request in requests if (request.key in by_key) == tuned]
-            yield from _run(llm.llm_engine, by_key, policy.stop_ids, group, sampling, follow, count_tokens, note)
+        yield from _run(llm.llm_engine, lora, policy.stop_ids, requests, sampling, callbacks)
 
 
 def _model_options(policy: Policy, longest: int) -> dict[str, Any]:
@@ -65,19 +51,11 @@ def _model_options(policy: Policy, longest: int) -> dict[str, Any]:
     return options
 
 
-def _lora_options(adapters: list[Adapter]) -> dict[str, Any]:
-    if not adapters:
-        return {}
-    configs = [adapter.config for adapter in adapters]
-    rank = max(rank for config in configs for rank in (config["r"], *(config.get("rank_pattern") or {}).values()))
-    options: dict[str, Any] = {
-        "enable_lora": True,
-        "max_lora_rank": next((size for size in _LORA_RANKS if size >= rank), rank),
-        "max_loras": min(len(adapters), _ADAPTERS_IN_A_BATCH),
-    }
+def _lora_options(adapter: Adapter) -> dict[str, Any]:
+    options: dict[str, Any] = {"enable_lora": True, "max_lora_rank": adapter.vllm_rank}
     # By default vLLM gives every layer slots for an adapter, which is slow and large for routed experts.
-    if not any(config.get("target_parameters") for config in configs):
-        modules = (name.partition(".lora_")[0] for adapter in adapters for name in adapter.weight_names)
+    if not adapter.config.get("target_parameters"):
+        modules = (name.partition(".lora_")[0] for name in adapter.weight_names)
         options["lora_target_modules"] = sorted({module.rpartition(".")[2] for module in modules})
     return options
 
@@ -103,14 +81,7 @@ def sampling_params(request: Request, sampling: Sampling, stop_ids: list[int]) -
 
 
 def _run(
-    engine: Any,
-    loras: Mapping[str, Any],
-    stop_ids: list[int],
-    requests: Sequence[Request],
-    sampling: Sampling,
-    follow: Follow,
-    count_tokens: Callable[[int], object],
-    note: Note,
+    engine: Any, lora: Any, stop_ids: list[int], requests: Sequence[Request], sampling: Sampling, callbacks: Callbacks
 ) -> Iterator[Completion]:
     """Step by step, where `LLM.generate` would give nothing until all is done and take no request meanwhile."""
     numbers, running = count(), {}
@@ -118,15 +89,13 @@ def _run(
     def add(request: Request) -> None:
         running[name := str(next(numbers))] = request
         prompt = {"prompt_token_ids": [*request.prompt_ids, *request.begun]}
-        engine.add_request(
-            name, prompt, sampling_params(request, sampling, stop_ids), lora_request=loras.get(request.key)
-        )
+        engine.add_request(name, prompt, sampling_params(request, sampling, stop_ids), lora_request=lora)
 
     for request in requests:
         add(request)
     while engine.has_unfinished_requests():
         outputs = engine.step()
-        count_tokens(len(outputs))
+        callbacks.count_tokens(len(outputs))
         for output in outputs:
             request, written = running[output.request_id], output.outputs[0]
             ids = written.token_ids
@@ -136,7 +105,7 @@ def _run(
             if request.begun:  # only then, as this copies the whole response at every step
                 ids = [*request.begun, *ids]
             if not (end or output.finished):
-                note(request.key, ids)
+                callbacks.note(request.key, ids)
                 continue
             if not end and written.finish_reason not in ("stop", "length"):  # or it would pass for truncated
                 raise RunError(f"vLLM gave up a response, with the reason {written.finish_reason}")
@@ -144,7 +113,7 @@ def _run(
             ids = list(ids[:-1] if stopped else ids)
             logps = [table[token].logprob for token, table in zip(ids, written.logprobs or [], strict=False)]
             completion = Completion(running.pop(output.request_id).key, ids, stopped, logps)
-            if following := follow(completion):
+            if following := callbacks.follow(completion):
                 add(following)
             else:
                 yield completion

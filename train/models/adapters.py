@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 _TEXT_MODEL_ALONE, _BESIDE_A_TOWER = "base_model.model.model.layers.", "base_model.model.model.language_model.layers."
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes that vLLM has kernels for
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Adapter:
             raise RunError(f"model.adapter_scale needs a plain LoRA adapter; {start} also changes the base weights")
         alphas = {name: alpha * self.scale for name, alpha in (config.get("alpha_pattern") or {}).items()}
         return config | {"lora_alpha": config["lora_alpha"] * self.scale, "alpha_pattern": alphas}
+
+    @property
+    def vllm_rank(self) -> int:
+        """The least `max_lora_rank` with which vLLM takes it."""
+        rank = max([self.config["r"], *(self.config.get("rank_pattern") or {}).values()])
+        return next((size for size in _VLLM_RANKS if size >= rank), rank)
 
     @property
     def weight_names(self) -> set[str]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from train.config.settings import Settings
 from train.errors import RunError, first_line
+from train.models.adapters import Adapter
 from train.store.files import Row
 from tts import ChatFormat
 
@@ -96,6 +97,11 @@ class Policy:
         quantize = self.settings.model.quantize
         weights = f"{weight_bits()}-bit" if quantize == "int8" else quantize
         return f"{self.dtype}, {weights} weights" if quantize else self.dtype
+
+    @property
+    def adapter(self) -> Adapter | None:
+        model = self.settings.model
+        return Adapter(model.adapter, model.adapter_scale) if model.adapter else None
 
     @cached_property
     def network(self) -> Any:

@@ -14,7 +14,7 @@ from train.decoding import engines
 from train.decoding.decoders import plain
 from train.decoding.dialogue import Dialogue, Task, converse
 from train.decoding.journal import Journal, turn_name
-from train.decoding.request import Completion, Follow, Request
+from train.decoding.request import Callbacks, Completion, Follow, Request
 from train.methods.exemplars import exemplars
 from train.models.policy import Policy
 from train.pipeline.run import Run
@@ -120,8 +120,8 @@ def work(job: Job) -> None:
 
     def engine(requests: list[Request], follow: Follow) -> Iterator[Completion]:
         bar.clear()  # loading says its device
-        sampling, callbacks = Sampling(**request["sampling"]), (follow, bar.update, journal.note)
-        return engines.generate(request["engine"], policy, requests, sampling, request["cap"], *callbacks)
+        sampling, callbacks = Sampling(**request["sampling"]), Callbacks(follow, bar.update, journal.note)
+        return engines.generate(request["engine"], policy, requests, sampling, request["cap"], callbacks)
 
     def rows() -> Iterator[Row]:
         dialogues = {key: dialogue(policy, request, item) for key, item in items.items()}

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from statistics import median
 from typing import Any
 
-from train.decoding.request import Request
+from train.decoding.request import Callbacks, Request
 from train.errors import RunError
 from train.models.policy import Policy
 from train.rows import TrainingRow
@@ -42,16 +42,13 @@ def generate(job: Job) -> None:
     prompts = (random.Random(seed).choices(vocabulary, k=length - steps) for seed in seeds)
     requests = [Request(str(row), prompt, steps, row) for row, prompt in enumerate(prompts)]
     ticks: list[tuple[float, int]] = []
-
-    def tick(tokens: int) -> None:
-        ticks.append((time.perf_counter(), tokens))
-
+    callbacks = Callbacks(count_tokens=lambda tokens: ticks.append((time.perf_counter(), tokens)))
+    sampling = settings.model.sampling
     if vllm:
-        list(engines.generate("vllm", policy, requests, settings.model.sampling, steps, count_tokens=tick))
+        list(engines.generate("vllm", policy, requests, sampling, steps, callbacks))
     else:
         pack_linear_layers(policy.network)
-        options = {"stop_ids": (), "batch_size": rows, **settings.model.sampling.model_dump()}
-        list(transformers_engine.generate(policy.network, requests, count_tokens=tick, **options))
+        list(transformers_engine.generate(policy.network, requests, sampling, callbacks, stop_ids=(), batch_size=rows))
     pace = median(tokens / (now - before) for (before, _), (now, tokens) in pairwise(ticks) if tokens)
     how = f"{'vllm' if vllm else 'transformers'}, {max(tokens for _, tokens in ticks)} rows at once"
     _record(job, how, length, pace, **({"peak_gib": None} if vllm else {}))
