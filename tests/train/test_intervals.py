@@ -1,13 +1,14 @@
 """The intervals equal independent ones, and hold their 95% in seeded simulations."""
 
 import math
+from dataclasses import astuple
 
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
 from train.reporting.intervals import (
-    paired_bootstrap,
+    bootstrap_ratio,
     paired_difference,
     problems_to_resolve,
     ratio,
@@ -23,7 +24,7 @@ def differences(losses, gains, count):
 @pytest.mark.parametrize(("right", "count"), [(0, 10), (7, 10), (60, 60), (133, 200)])
 def test_the_accuracy_interval_equals_scipys(right, count):
     expected = stats.binomtest(right, count).proportion_ci(method="wilson")
-    assert wilson(right / count, count) == pytest.approx(tuple(expected))
+    assert astuple(wilson(right / count, count)) == pytest.approx((right / count, *expected))
 
 
 @pytest.mark.parametrize(("losses", "gains", "count"), [(4, 0, 100), (0, 0, 100), (3, 9, 40), (88, 70, 1300)])
@@ -84,9 +85,9 @@ def test_the_interval_of_a_ratio_covers_for_skewed_lengths():
 
 def test_the_bootstrap_agrees_with_scipys():
     first, shift = np.random.default_rng(0).normal([[100], [5]], [[30], [4]], (2, 200))
-    ours = paired_bootstrap(first + shift, first, np.subtract)
-    theirs = stats.bootstrap([shift], np.mean, method="percentile", rng=0).confidence_interval
-    assert (ours.low, ours.high) == pytest.approx(tuple(theirs), abs=0.06)
+    ours = bootstrap_ratio(shift, first)
+    theirs = stats.bootstrap([shift, first], lambda a, b: a.mean() / b.mean(), paired=True, method="percentile", rng=0)
+    assert (ours.low, ours.high) == pytest.approx(tuple(theirs.confidence_interval), abs=0.0006)
 
 
 def test_the_plans_figures_are_what_the_interval_gives():

@@ -41,9 +41,8 @@ def _whole_pieces(pieces: Sequence[str], after: str, scores: Sequence[float]) ->
                     reached[end] = max(way, reached.get(end, way))
     end = max(reached)
     spelt = re.match(rf"(?:\s*\S){{{end}}}", after) if end < len(target) else None
-    return {index for index in range(len(pieces)) if reached[end][1] >> index & 1}, after[
-        spelt.end() :
-    ] if spelt else ""
+    kept = {index for index in range(len(pieces)) if reached[end][1] >> index & 1}
+    return kept, after[spelt.end() :] if spelt else ""
 
 
 def _words(pieces: Sequence[str], after: str) -> list[Mark] | None:

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -28,12 +27,13 @@ class Estimate:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
-def wilson(share: float, count: int) -> tuple[float, float]:
+def wilson(share: float, count: int) -> Estimate:
     """Wilson's interval for a share. For a mean over several samples of each problem, it errs on the wide side."""
     centre = share + _Z**2 / (2 * count)
     margin = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
     scale = 1 + _Z**2 / count
-    return max(0.0, min(share, (centre - margin) / scale)), min(1.0, max(share, (centre + margin) / scale))
+    low, high = (centre - margin) / scale, (centre + margin) / scale
+    return Estimate(share, max(0.0, min(share, low)), min(1.0, max(share, high)))
 
 
 def paired_difference(differences: ArrayLike, comparisons: int = 1) -> Estimate:
@@ -75,14 +75,12 @@ def rounded_up(count: float) -> int:
     return int(math.ceil(count / unit) * unit)
 
 
-def paired_bootstrap(
-    first: ArrayLike, second: ArrayLike, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray]
-) -> Estimate:
-    """The percentile interval of `statistic` of the two means, resampling pairs. It is seeded, so tables are stable."""
-    rng, pairs = np.random.default_rng(0), np.array([first, second], dtype=float).T
+def bootstrap_ratio(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
+    """The ratio of two paired means, with a percentile interval. It is seeded, so tables are stable."""
+    rng, pairs = np.random.default_rng(0), np.array([numerators, denominators], dtype=float).T
     means = np.array([rng.choice(pairs, len(pairs)).mean(axis=0) for _ in range(_RESAMPLES)])
-    low, high = np.quantile(statistic(*means.T), [0.025, 0.975]).tolist()
-    return Estimate(float(statistic(*pairs.mean(axis=0))), low, high)
+    low, high = np.quantile(np.divide(*means.T), [0.025, 0.975]).tolist()
+    return Estimate(float(np.divide(*pairs.mean(axis=0))), low, high)
 
 
 def _lowest_mean(differences: np.ndarray, z: float) -> float:

@@ -94,8 +94,7 @@ class Outcomes:
     @property
     def accuracy(self) -> Estimate:
         """The share that is right, with its Wilson interval."""
-        share = float(self.correct.mean())
-        return Estimate(share, *wilson(share, len(self.correct)))
+        return wilson(float(self.correct.mean()), len(self.correct))
 
     def only(self, problems: Iterable[str]) -> "Outcomes":
         """The outcomes of those of `problems` that it has, in their order."""

@@ -5,12 +5,11 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from train.reporting.comparison import Arm, Panel
 from train.reporting.grid import printable
 from train.reporting.labels import grouped
-from train.reporting.style import add_legend, look_of, style_axes
+from train.reporting.style import add_legend, look_of, new_figure
 
 _WIDTH = 5.4  # inches: narrow enough to be read in a paper or on a phone
 _LINE = 0.19  # inches for a line of labels
@@ -27,7 +26,7 @@ def figure_of(kind: str, panel: Panel, arms: list[Arm], tolerance: float) -> Any
 def frontier_figure(panel: Panel, tolerance: float) -> Any:
     """Accuracy against tokens, with a line through each method's rates, and the loss that is tolerated."""
     series = grouped(panel.arms, lambda arm: arm.name.series)
-    figure, axes = _figure(3.2 + _LINE * (_lines(list(series)) / 2 + 2))
+    figure, axes = new_figure(_WIDTH, 3.2 + _LINE * (_lines(list(series)) / 2 + 2))
     legend = {name if arms[1:] else arms[0].label: _draw_series(axes, panel, arms) for name, arms in series.items()}
     best = sorted((tokens, 100 * accuracy.value) for tokens, accuracy in map(panel.place, panel.unbeaten))
     best.append((max(panel.place(arm)[0] for arm in panel.arms), best[-1][1]))
@@ -57,7 +56,7 @@ def lengths_figure(arms: list[Arm]) -> Any:
 
 def budget_figure(arms: list[Arm]) -> Any:
     """For each arm, the share of responses that are right and no longer than a budget."""
-    figure, axes = _figure(3 + _LINE * (_lines([arm.label for arm in arms]) / 2 + 1))
+    figure, axes = new_figure(_WIDTH, 3 + _LINE * (_lines([arm.label for arm in arms]) / 2 + 1))
     end, legend = max(_responses(arm)[0].max() for arm in arms), {}
     for same in grouped(arms, lambda arm: arm.style).values():
         for arm, line in zip(same, cycle(["-", "--", ":", "-."])):
@@ -103,15 +102,9 @@ def _draw_series(axes: Any, panel: Panel, arms: list[Arm]) -> Any:
     return axes.plot(*zip(*points, strict=True), color=colour, linewidth=1, zorder=3, **style)[0]
 
 
-def _figure(height: float) -> tuple[Any, Any]:
-    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
-    style_axes(axes := figure.subplots())
-    return figure, axes
-
-
 def _figure_of_rows(arms: list[Arm], xlabel: str) -> tuple[Any, Any]:
     tallest = max(_lines([arm.label]) for arm in arms)
-    figure, axes = _figure(0.8 + len(arms) * (0.1 + _LINE * tallest))
+    figure, axes = new_figure(_WIDTH, 0.8 + len(arms) * (0.1 + _LINE * tallest))
     axes.set_yticks(range(len(arms)), [_wrapped(arm.label) for arm in arms], parse_math=False)
     axes.set(xlabel=xlabel, ylim=(len(arms) - 0.4, -0.6))
     axes.locator_params(axis="x", nbins=5)

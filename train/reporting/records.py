@@ -123,13 +123,9 @@ class Record:
 
     def metrics(self) -> Row:
         """Its figures, as results.csv and W&B name them."""
-        accuracy, count = fmean(self.means("correct")), len(self.results)
-        low, high = wilson(accuracy, count)
         return {
-            "n": count,
-            "accuracy": accuracy,
-            "accuracy_low": low,
-            "accuracy_high": high,
+            "n": len(self.results),
+            **wilson(fmean(self.means("correct")), len(self.results)).columns("accuracy"),
             "tokens": fmean(self.means("tokens")),
             "capped": fmean(not sample.finished for sample in self.samples),
             "timeouts": sum(sample.timed_out for sample in self.samples),

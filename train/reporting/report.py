@@ -15,6 +15,7 @@ from train.reporting.findings import load_findings
 from train.reporting.grid import as_csv, markdown_text, printable
 from train.reporting.latex import as_latex
 from train.reporting.page import Plot, render_page
+from train.reporting.plot import figure_of
 from train.reporting.problems import problem_sets
 from train.reporting.records import Record, load_records
 from train.reporting.sections import sections_of
@@ -61,19 +62,17 @@ def write_results_csv(out: Path) -> None:
             write_text(out / "results.csv", as_csv(tables.flat_rows(records)))
 
 
-def write_report(
-    out: Path, against: Sequence[str] = (), tolerance: float = 0.02, decision: Decision | None = None
-) -> Report | None:
+def write_report(out: Path, against: Sequence[str] = (), tolerance: float = 0.02) -> Report | None:
     """Write all the files, or return None if the folder holds nothing to report.
 
-    `against` names arms, besides base, to compare every arm with. Without a `decision`, the verdict is that of the
-    folder's race, or else one made after the fact at `tolerance`.
+    `against` names arms, besides base, to compare every arm with. The verdict is that of the folder's race, or else
+    one made after the fact at `tolerance`.
     """
     with locked(out, "report"):
         records, findings = load_records(out), load_findings(out)
         if not records and not findings:
             return None
-        decision = decision or _decision(out, records, tolerance)
+        decision = _decision(out, records, tolerance)
         verdict = [*decision.sentences(), *[_OUTDATED] * decision.is_outdated(records)] if decision else []
         panels = sorted(compare(records, against), key=lambda panel: _rank(panel, decision))
         grids, overviews = list(map(tables.grids_of, panels)), tables.overviews(panels)
@@ -138,8 +137,6 @@ def _warn_of_absent(against: Sequence[str], panels: list[Panel]) -> None:
 
 def _plots(out: Path, panel: Panel, number: int, tolerance: float) -> list[Plot]:
     """Draw a panel's plots. A lone arm gets none, unless it leads the report."""
-    from train.reporting.plot import figure_of  # it imports matplotlib, which takes a second
-
     arms, plots = sorted(panel.by_interest()[:MAX_ARMS], key=panel.arms.index), []
     for kind, (title, note) in _PLOTS.items() if number == 1 or len(arms) > 1 else ():
         if kind != "frontier" and len(arms) < len(panel.arms):

@@ -19,8 +19,14 @@ def add_legend(figure: Any, entries: dict[str, Any], place: str, **options: Any)
         text.set_parse_math(False)  # a user's $ is not the start of a formula
 
 
-def style_axes(axes: Any) -> None:
-    """Give a panel a light grid and no frame."""
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.2)
-    axes.set_axisbelow(True)
+def new_figure(width: float, height: float, rows: int = 1, columns: int = 1, **options: Any) -> tuple[Any, Any]:
+    """A figure of so many inches, and its panels, which have a light grid and no frame."""
+    from matplotlib.figure import Figure  # it takes a second to import
+
+    figure = Figure(figsize=(width, height), layout="constrained")
+    panels = figure.subplots(rows, columns, **options)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.2)
+        axes.set_axisbelow(True)
+    return figure, panels

@@ -1,12 +1,12 @@
 """Figure 4: remove steps, cue the model for its answer, and see how accuracy falls with length."""
 
 import random
-from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
 from train.config.settings import Settings
 from train.pipeline.run import Run
+from train.reporting.labels import grouped
 from train.rows import Trace
 from train.runtime.shards import own_items, record
 from train.runtime.worker import Job
@@ -89,9 +89,8 @@ def _outcomes(settings: Settings, scorer: Any, item: Row) -> list[Row]:
 
 
 def _curves(rows: list[Row]) -> list[Row]:
-    groups = defaultdict(list)
-    for outcome in (outcome for row in rows for outcome in row["outcomes"]):
-        groups[outcome["condition"], outcome["rate"]].append(outcome)
+    outcomes = (outcome for row in rows for outcome in row["outcomes"])
+    groups = grouped(outcomes, lambda outcome: (outcome["condition"], outcome["rate"]))
     means = {"accuracy": "right", "tokens": "tokens", "states_answer": "states_answer"}
     return [
         {"condition": condition, "rate": rate} | {name: fmean(o[key] for o in group) for name, key in means.items()}

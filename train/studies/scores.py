@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from train.pipeline.run import Run
-from train.reporting.intervals import paired_bootstrap
+from train.reporting.intervals import bootstrap_ratio
 from train.store.files import ROWS, Row, write_jsonl
 from train.store.stage import Stage
 from train.store.table import Table
@@ -41,7 +41,7 @@ def statistics(traces: list[ScoredTrace]) -> Row:
     def mean_over_steps(values: np.ndarray) -> Row:
         """The steps of a trace are not independent, so the interval resamples whole traces."""
         sums = np.add.reduceat(values.astype(float), np.cumsum([0, *counts[:-1]]))
-        return asdict(paired_bootstrap(sums.tolist(), counts, np.divide))
+        return asdict(bootstrap_ratio(sums.tolist(), counts))
 
     effects = np.abs([(step.necessity, step.sufficiency) for step in steps])
     quadrants = Counter(map(tuple, (effects > effects.mean(axis=0)).tolist()))

@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 
 from train.reporting.findings import Finding
+from train.reporting.sections import reprompt, scores, steering
 from train.reporting.sections.section import Section
 
 
 def sections_of(findings: Sequence[Finding]) -> list[Section]:
     """One section for all the scoring runs, and one for each other finding."""
-    if not findings:
-        return []
-    from train.reporting.sections import reprompt, scores, steering  # they import matplotlib, which takes a second
-
     scored = [finding for finding in findings if finding.kind == "analyze"]
     builders = {"reprompt": reprompt.section, "steer": steering.section}
     others = [builders[finding.kind](finding) for finding in findings if finding.kind in builders]

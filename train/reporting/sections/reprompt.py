@@ -1,15 +1,15 @@
 """Figure 4 of the paper."""
 
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from train.reporting.findings import Finding
 from train.reporting.grid import Grid
 from train.reporting.intervals import wilson
 from train.reporting.sections.section import Section, share_with_interval
-from train.reporting.style import COLOURS, MARKERS, add_legend, style_axes
+from train.reporting.style import COLOURS, MARKERS, add_legend, new_figure
 from train.store.files import Row
 
 _CURVES = {"lowest": "lowest TTS removed", "highest": "highest TTS removed", "random": "random steps removed"}
@@ -45,8 +45,7 @@ def section(finding: Finding) -> Section:
 
 
 def _figure(data: Row) -> Any:
-    figure = Figure(figsize=(10.5, 3.8), layout="constrained")
-    by_rate, by_tokens = figure.subplots(1, 2, sharey=True)
+    figure, (by_rate, by_tokens) = new_figure(10.5, 3.8, columns=2, sharey=True)
     legend = {}
     for (name, label), colour, marker in zip((_CURVES | _POINTS).items(), COLOURS, MARKERS, strict=False):
         if points := [point for point in data["points"] if point["condition"] == name]:
@@ -55,7 +54,7 @@ def _figure(data: Row) -> Any:
                     points + [p for p in data["points"] if p["condition"] == "whole"], key=lambda p: p["rate"]
                 )
             rate, tokens, accuracy = np.array([[p["rate"], p["tokens"], p["accuracy"]] for p in points]).T
-            low, high = 100 * np.array([wilson(share, data["n"]) for share in accuracy]).T
+            _, low, high = 100 * np.array([astuple(wilson(share, data["n"])) for share in accuracy]).T
             style = {"color": colour, "marker": marker, "markersize": 5, "linestyle": "-" if name in _CURVES else ""}
             [legend[label]] = by_tokens.plot(tokens, 100 * accuracy, **style)
             if name in _CURVES:
@@ -65,7 +64,5 @@ def _figure(data: Row) -> Any:
                 by_tokens.vlines(tokens, low, high, color=colour, alpha=0.4)
     by_rate.set(xlabel="Removed (%)", ylabel="Accuracy (%)", ylim=(-3, 103))
     by_tokens.set(xlabel="Mean tokens of reasoning")
-    for axes in figure.axes:
-        style_axes(axes)
     add_legend(figure, legend, "outside right center")
     return figure

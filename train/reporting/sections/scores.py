@@ -5,12 +5,11 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from train.reporting.findings import Finding
 from train.reporting.grid import Grid
 from train.reporting.sections.section import Section
-from train.reporting.style import COLOURS, add_legend, style_axes
+from train.reporting.style import COLOURS, add_legend, new_figure
 from train.store.files import Row
 from tts.scoring.scored import DECORATIVE
 from tts.text.taxonomy import STEP_TYPES
@@ -46,8 +45,7 @@ def _cells(data: Row) -> list[str]:
 
 
 def _figure(findings: Sequence[Finding]) -> Any:
-    figure = Figure(figsize=(10, 6.4), layout="constrained")
-    (histogram, position), (quadrants, types) = figure.subplots(2, 2)
+    figure, ((histogram, position), (quadrants, types)) = new_figure(10, 6.4, rows=2, columns=2)
     legend = {}
     for slot, (finding, colour) in enumerate(zip(findings, cycle(COLOURS))):
         data = finding.data
@@ -71,7 +69,5 @@ def _figure(findings: Sequence[Finding]) -> Any:
     types.set(title="What decorative steps do, by keyword rules", xlabel="Decorative steps (%)")
     for axes in (quadrants, types):
         axes.invert_yaxis()
-    for axes in figure.axes:
-        style_axes(axes)
     add_legend(figure, legend, "outside lower center")
     return figure

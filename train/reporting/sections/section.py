@@ -18,5 +18,5 @@ class Section:
 
 def share_with_interval(share: float, count: int) -> str:
     """In percent, with its Wilson interval."""
-    low, high = wilson(share, count)
-    return f"{100 * share:.0f} [{100 * low:.0f}, {100 * high:.0f}]"
+    interval = wilson(share, count)
+    return f"{100 * share:.0f} [{100 * interval.low:.0f}, {100 * interval.high:.0f}]"

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from train.reporting.findings import Finding
 from train.reporting.grid import Grid
 from train.reporting.sections.section import Section, share_with_interval
-from train.reporting.style import COLOURS, MARKERS, add_legend, style_axes
+from train.reporting.style import COLOURS, MARKERS, add_legend, new_figure
 from train.store.files import Row
 
 _TESTS = {"engagement": "Engagement", "disengagement": "Disengagement", "self_verification": "Self-verification"}
@@ -58,9 +56,9 @@ def _grid(title: str, test: Row) -> Grid:
 
 
 def _figure(tests: Row) -> Any:
-    figure = Figure(figsize=(2.5 + 3.8 * len(tests), 3.6), layout="constrained")
+    figure, _ = new_figure(2.5 + 3.8 * len(tests), 3.6, columns=len(tests))
     legend = {}
-    for axes, (name, test) in zip(figure.subplots(1, len(tests), squeeze=False)[0], tests.items(), strict=True):
+    for axes, (name, test) in zip(figure.axes, tests.items(), strict=True):
         for (method, label), colour, marker in zip(_METHODS.items(), COLOURS, MARKERS, strict=False):
             if layers := test["flips"].get(method):
                 flips = [100 * counts["test"] / test["cases"]["test"] for counts in layers.values()]
@@ -68,6 +66,5 @@ def _figure(tests: Row) -> Any:
         axes.set(
             title=f"{_TESTS[name]} (n={test['cases']['test']})", xlabel="Layer", ylabel="Flips (%)", ylim=(-3, 103)
         )
-        style_axes(axes)
     add_legend(figure, legend, "outside right center")
     return figure
