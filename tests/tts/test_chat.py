@@ -2,7 +2,7 @@ import pytest
 
 from tests.tiny import FINAL, QUESTION, REASONING, TEMPLATES, native_response, tiny_tokenizer
 from tts import ChatFormat, is_correct
-from tts.text.chat import split_response
+from tts.text.responses import split_response
 
 every_template = pytest.mark.parametrize("template", TEMPLATES)
 

@@ -7,9 +7,10 @@ from statistics import median
 
 import pytest
 import torch
+from datasets import Dataset
 
 from tests.tiny import QUESTION, REASONING, TEMPLATES, native_response, tiny_model, tiny_tokenizer
-from tts import ChatFormat, Core, Scorer, find_core, is_correct, prune_core, split_steps
+from tts import ChatFormat, Core, Scorer, find_core, is_correct, prune_core, prune_dataset, split_steps
 from tts.pruning.core import conclusion_in, possible_cuts, possible_jumps, removal_order
 from tts.pruning.removal import within_share
 from tts.scoring.core import find_cores
@@ -258,3 +259,13 @@ def test_a_rate_in_tokens_comes_within_half_a_step():
         tokens, rate = [rng.randint(1, 30) for _ in range(rng.randint(1, 20))], rng.random() * 0.99
         removed = within_share(rng.sample(range(len(tokens)), len(tokens)), tokens, rate)
         assert abs(sum(tokens[index] for index in removed) - rate * sum(tokens)) <= max(tokens) / 2
+
+
+def test_a_dataset_is_pruned_as_each_of_its_rows_would_be():
+    scorer = Scorer(tiny_model(), tiny_tokenizer())
+    first, last = (native_response("smollm2", reasoning) for reasoning in (THRICE, REASONING))
+    rows = Dataset.from_dict({"question": [QUESTION] * 3, "response": [first, "<think>Hmm.", last]})
+    pruned = prune_dataset(rows, scorer, 0.3, "tts_core")
+    first, last = (prune_core(find_core(scorer, QUESTION, response), 0.3) for response in (first, last))
+    assert list(pruned["response"]) == [first, "<think>Hmm.", last]
+    assert list(pruned["skipped"]) == ["", "no_answer", ""]

@@ -6,7 +6,7 @@ import pytest
 
 from tests.conftest import ROOT, read_jsonl
 from tts import is_correct
-from tts.grading.grade import Verdict, gold_answer, grade, judge
+from tts.grading.grade import Verdict, gold_answer, judge
 from tts.text.numbers import number_value
 
 ANALYSIS = "<|channel|>analysis<|message|>I get 4."
@@ -62,7 +62,7 @@ def test_other_kinds_of_answer(response, gold, correct):
 def test_a_hopeless_answer_is_a_counted_timeout_and_grading_goes_on_in_any_thread():
     cases = [("\\boxed{9^{9^{9^9}}}", "1"), ("\\boxed{\\sqrt{12}}", "2\\sqrt{3}")]
     with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(lambda case: grade(*case), cases)) == [Verdict.TIMEOUT, Verdict.CORRECT]
+        assert list(pool.map(lambda case: judge(*case).verdict, cases)) == [Verdict.TIMEOUT, Verdict.CORRECT]
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from train.store.files import Row
 
 # Not through Arrow, which needs one type for a column and rounds long numbers.
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=lambda _: None)
-_SPACE = re.compile(r"[\s\ufeff]*")  # files joined by `cat` keep their byte-order marks
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")  # files joined by `cat` keep their byte-order marks
 _USUAL_KEYS = ("data", "rows", "examples")
 
 
@@ -43,7 +43,8 @@ def json_rows(text: str, split: str) -> list[tuple[str, Row | Unusable]]:
 def _values(text: str, position: int, closing: str | None = None) -> Iterator[tuple[int, Any]]:
     """Each value with its offset: to the end of the text, or inside a container that is known to be well formed."""
     whole = torn = 0
-    while (start := _after_space(text, position)) < len(text) and text[start] != closing:
+    while (first := _NOT_SPACE.search(text, position)) and first[0] != closing:
+        start = first.start()
         if closing and text[start] in ",:":
             position = start + 1
             continue
@@ -59,11 +60,6 @@ def _values(text: str, position: int, closing: str | None = None) -> Iterator[tu
                 raise ValueError(f"line {line}: {fault}") from error
             value = Unusable("malformed", fault)
         yield start, value
-
-
-def _after_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
 
 
 def _key_of_rows(whole: Row, split: str) -> str | None:

@@ -7,18 +7,18 @@ _NAMES = ("Ava", "Ben", "Chloe", "Dev", "Elena", "Farid", "Grace", "Hugo", "Ines
 _THINGS = ("apples", "books", "marbles", "pencils", "stickers", "cookies", "shells", "stamps", "cards", "coins")
 
 
-def word_problems(count: int = 2000, seed: int = 0) -> list[dict[str, str]]:
+def word_problems(count: int = 2000) -> list[dict[str, str]]:
     """Two operations each, so the first lies in TTS's blind spot."""
-    return _distinct(_two_operations, count, seed)
+    return _distinct(_two_operations, count)
 
 
-def short_problems(count: int = 2000, seed: int = 0) -> list[dict[str, str]]:
+def short_problems(count: int = 2000) -> list[dict[str, str]]:
     """One operation each."""
-    return _distinct(_one_operation, count, seed)
+    return _distinct(_one_operation, count)
 
 
-def _distinct(draw: Callable[[random.Random], tuple[str, int]], count: int, seed: int) -> list[dict[str, str]]:
-    rng = random.Random(seed)
+def _distinct(draw: Callable[[random.Random], tuple[str, int]], count: int) -> list[dict[str, str]]:
+    rng = random.Random(0)
     answers: dict[str, int] = {}
     while len(answers) < count:
         question, answer = draw(rng)

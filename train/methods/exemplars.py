@@ -4,7 +4,7 @@ from train.config.settings import Search
 from train.data.reading import Reader
 from train.errors import RunError
 from train.rows import Trace
-from tts.text.chat import join_response
+from tts.text.responses import join_response
 
 # Model-written. Question, reasoning, answer.
 _BUILT_IN = [

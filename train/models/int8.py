@@ -37,12 +37,8 @@ def quantize(network: Any, trainable: bool = False) -> None:
 
 def count_quantized(network: Any) -> int:
     """The weights that `quantize` took out of the network's parameters."""
-    layers = (module for module in network.modules() if type(module) is torch.nn.Linear)
-    return sum(layer.in_features * layer.out_features for layer in layers if _is_quantized(layer))
-
-
-def _is_quantized(layer: torch.nn.Linear) -> bool:
-    return getattr(layer.forward, "func", None) is _linear
+    layers = (module for module in network.modules() if getattr(module.forward, "func", None) is _linear)
+    return sum(layer.in_features * layer.out_features for layer in layers)
 
 
 class Int8Matrix:

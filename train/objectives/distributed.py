@@ -4,9 +4,9 @@ import warnings
 from typing import Any
 
 import torch
+from trl.trainer import utils as trl_utils
 
 from train.config.settings import Launch
-from train.objectives.output_head import project_labelled_tokens_only
 from train.runtime.worker import Job
 
 
@@ -38,6 +38,11 @@ def trainer_options(job: Job, batch_size: int, micro_batch_size: int) -> dict[st
     elif launch.strategy == "ddp":
         options |= {"ddp_backend": "gloo" if on_cpu else "nccl", "ddp_find_unused_parameters": False}
     return options
+
+
+def project_labelled_tokens_only() -> None:
+    """Make TRL's output head skip prompts and padding on a CPU, as on a GPU. It has no public switch for this."""
+    trl_utils._use_triton = lambda _: True
 
 
 def deepspeed_config(launch: Launch, on_cpu: bool) -> dict[str, Any]:

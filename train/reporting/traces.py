@@ -11,7 +11,7 @@ from train.reporting.findings import Finding
 from train.reporting.labels import grouped
 from train.store.files import ROWS, Row, read_json, read_jsonl
 from tts import split_steps
-from tts.text.chat import split_response
+from tts.text.responses import split_response
 
 MAX_ROWS = 300  # of one arm
 MAX_TOTAL_ROWS = 4000  # of all arms, which share these and the characters evenly

@@ -54,12 +54,7 @@ def is_correct(response: str, gold: str | float, markers: GivenMarkers = None) -
 
     `markers` open and close the reasoning; give them only if they are of no known family or shape.
     """
-    return grade(response, gold, markers) is Verdict.CORRECT
-
-
-def grade(response: str, gold: str | float, markers: GivenMarkers = None) -> Verdict:
-    """As `is_correct`, with the reason where it is not."""
-    return judge(response, gold, markers).verdict
+    return judge(response, gold, markers).verdict is Verdict.CORRECT
 
 
 def judge(response: str, gold: str | float, markers: GivenMarkers = None) -> Judgement:

@@ -18,22 +18,16 @@ def prune_dataset(
 
     `original` holds the response before. A row that cannot be scored stays whole, and `skipped` says why.
     """
-    from tts.scoring.core import find_core
+    from tts.scoring.core import find_cores
 
     if method not in ("tts", "tts_chain", "tts_core"):
         raise ValueError(f"method is tts, tts_chain or tts_core, not {method!r}")
     if taken := {"original", "skipped"} & set(dataset.column_names):
         raise ValueError(f"the dataset already has a column {min(taken)}; rename it")
     traces = list(zip(dataset["question"], dataset["response"], strict=True))
-
-    def core(question: str, response: str) -> str | UnscorableTrace:
-        try:
-            return prune_core(find_core(scorer, question, response), rate)
-        except UnscorableTrace as refusal:
-            return refusal
-
     if method == "tts_core":
-        results = [core(*trace) for trace in traces]
+        cores = find_cores(scorer, [(question, response, None) for question, response in traces])
+        results = [each if isinstance(each, UnscorableTrace) else prune_core(each, rate) for each in cores]
     else:
         remove, scored = prune if method == "tts" else prune_chain, scorer.score_many(traces, own_answer=True)
         results = [each if isinstance(each, UnscorableTrace) else remove(each, rate) for each in scored]

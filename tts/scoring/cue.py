@@ -4,7 +4,7 @@ Tokenizers merge the cue's brace with what follows it (`{\\`, `{-`, `{(`). A mod
 bare brace, so there the brace belongs to the target.
 """
 
-from collections.abc import Sequence
+import os
 from functools import cached_property
 
 from tts.text.chat import ChatFormat
@@ -22,7 +22,7 @@ class Cue:
     def probe_ids(self, answer: str) -> tuple[list[int], list[int]]:
         """The natural tokens of cue + answer + brace, cut before the first one that depends on the answer."""
         whole = self.chat.encode(self.text + answer + "}")
-        if shared := common_prefix(self.ids, whole):
+        if shared := list(os.path.commonprefix([self.ids, whole])):  # noqa: RUF071 (of tokens)
             return shared, whole[len(shared) :]
         return self.ids, self.after_bare_brace(answer)  # a probe needs one token of cue
 
@@ -62,9 +62,3 @@ class Cue:
     def _brace_pieces(self) -> list[tuple[str, int]]:
         vocabulary = self.chat.tokenizer.get_vocab().items()
         return sorted((entry for entry in vocabulary if "{" in entry[0] or "}" in entry[0]), key=lambda entry: entry[1])
-
-
-def common_prefix(first: Sequence[int], second: Sequence[int]) -> list[int]:
-    """The tokens with which both begin."""
-    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return list(first[: next(differences, len(second))])

@@ -5,8 +5,9 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tts.text.chat import ChatFormat, final_answer
+from tts.text.chat import ChatFormat
 from tts.text.perturb import needs_distortion, perturb
+from tts.text.responses import final_answer
 from tts.text.tokens import TokenizedResponse, encode_in_context, tokenize_response
 
 Distort = Callable[[str, str], str | None]  # from a question and a step without its surrounding whitespace

@@ -1,9 +1,9 @@
 """Run the start that all prompts share, such as a long system prompt, once for as long as the model stays the same."""
 
+import os
 from typing import Any
 
 from tts.scoring.attention import KernelFactory
-from tts.scoring.cue import common_prefix
 from tts.scoring.reference import token_logps
 from tts.scoring.runner import AroundPass, TreeRunner
 from tts.text.chat import ChatFormat
@@ -15,7 +15,7 @@ class SharedPrompt:
     """Makes runners in which that start has already run."""
 
     def __init__(self, model: Any, chat: ChatFormat, kernels: KernelFactory, pass_tokens: int) -> None:
-        ids = common_prefix(chat.encode(chat.prompt("A")), chat.encode(chat.prompt("1")))
+        ids = list(os.path.commonprefix([chat.encode(chat.prompt(question)) for question in ("A", "1")]))  # noqa: RUF071
         self.ids = ids if len(ids) >= MIN_TOKENS else []
         self._model, self._empty = model, TreeRunner(model, kernels, pass_tokens)
         self._primed = self._empty

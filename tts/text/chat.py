@@ -12,17 +12,8 @@ from datetime import date
 from functools import cached_property
 from typing import Any
 
-from tts.text.markers import (
-    HARMONY,
-    GivenMarkers,
-    Markers,
-    as_markers,
-    find_markers,
-    without_end_tokens,
-)
-from tts.text.responses import Parts, final_answer, is_thinking, join_response, split_response, visible_text
-
-__all__ = ["ChatFormat", "Parts", "final_answer", "join_response", "split_response"]
+from tts.text.markers import HARMONY, GivenMarkers, Markers, as_markers, find_markers, without_end_tokens
+from tts.text.responses import Parts, is_thinking, split_response, visible_text
 
 # gpt-oss's template prints today's date, which would change the prompt between the stages of one run.
 _TODAY = re.compile(r"""strftime_now\((["'][^"']*["'])\)""")
