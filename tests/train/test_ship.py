@@ -96,6 +96,11 @@ def test_a_merged_model_stops_on_the_trained_end_token(quick, tiny_folder):
     assert stops_after_its_end_token(run_here(*quick, "export=true")["merged model"])
 
 
+def test_the_line_that_serves_an_adapter_has_room_for_its_largest_rank(quick):
+    adapter = run_here(*quick, "sft.lora.rank=4", "+sft.lora.rank_pattern={q_proj: 24}")["adapter"]
+    assert "--max-lora-rank 32 --lora-modules short=ADAPTER" in parsed(adapter)[0]["bash"]
+
+
 def test_a_card_names_no_folder_of_a_pattern(quick, tmp_path):
     (tmp_path / "private").mkdir()
     write_rows(tmp_path / "private" / "part1.jsonl", traces())

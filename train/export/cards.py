@@ -9,7 +9,7 @@ from pathlib import Path
 
 from train.config.dotted import flatten
 from train.export.files import use_ordinary_modes
-from train.models.adapters import is_multimodal
+from train.models.adapters import Adapter, is_multimodal
 from train.pipeline.arms import public_name, suffix_of
 from train.pipeline.run import Run
 from train.reporting.comparison import against_base
@@ -38,7 +38,7 @@ def write_card(run: Run, tuned: Tuned, folder: Path, merged: bool) -> None:
         use_ordinary_modes(folder)
         if file.exists():  # the user may have begun to fill it in
             file.replace(folder.parent / ".earlier-README.md")
-        write_text(file, _model_card(run, tuned.origin, results, merged))
+        write_text(file, _model_card(run, tuned, results, merged))
     elif (new := re.sub(f"\n{_START}\n.*?\n{_END}\n", lambda _: results, card, count=1, flags=re.DOTALL)) != card:
         write_text(file, new)
 
@@ -63,23 +63,14 @@ def rows_card(run: Run, origin: Origin, altered: int) -> str:
     )
 
 
-def usage(model: str, run: Run, adapter: str) -> dict[str, str]:
-    """A line that loads an adapter on `model`, and one that serves it."""
-    rank = next((size for size in (16, 32, 64, 128, 256) if size >= run.settings.sft.lora.rank), 512)
+def usage(model: str, run: Run, adapter: str, shown: str | None = None) -> dict[str, str]:
+    """A line that loads the adapter in a folder on `model`, and one that serves it. `shown` stands for its path."""
+    rank, shown = Adapter(Path(adapter)).vllm_rank, shown or adapter
     auto = "AutoModelForImageTextToText" if is_multimodal(run.policy.config) else "AutoModelForCausalLM"
-    serve = [
-        "vllm",
-        "serve",
-        model,
-        "--enable-lora",
-        "--max-lora-rank",
-        str(rank),
-        "--lora-modules",
-        f"short={adapter}",
-    ]
+    lora = ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"short={shown}"]
     return {
-        "load it": f"peft.PeftModel.from_pretrained(transformers.{auto}.from_pretrained({model!r}), {adapter!r})",
-        "serve it": shlex.join(serve),
+        "load it": f"peft.PeftModel.from_pretrained(transformers.{auto}.from_pretrained({model!r}), {shown!r})",
+        "serve it": shlex.join(["vllm", "serve", model, *lora]),
     }
 
 
@@ -90,7 +81,8 @@ def messages_for(chat: ChatFormat, question: str, suffix: str) -> list[Row]:
     return [*system, {"role": "user", "content": request + suffix}]
 
 
-def _model_card(run: Run, origin: Origin, results: str, merged: bool) -> str:
+def _model_card(run: Run, tuned: Tuned, results: str, merged: bool) -> str:
+    origin = tuned.origin
     model, suffix, base = run.settings.model, suffix_of(origin), public_name(run.settings.model.name)
     metadata: Row = {"library_name": "transformers" if merged else "peft", "pipeline_tag": "text-generation"}
     metadata |= {"tags": ["ttsprune"]} | ({} if Path(model.name).is_dir() else {"base_model": model.name})
@@ -101,7 +93,7 @@ def _model_card(run: Run, origin: Origin, results: str, merged: bool) -> str:
     )
     rate = f" The end of the request asks for rate {origin.rate:g}; it serves other rates too." if suffix else ""
     call = "".join(f", {key}={value!r}" for key, value in chat.template_kwargs.items())
-    lines = {} if merged else usage(base, run, "ADAPTER")
+    lines = {} if merged else usage(base, run, str(tuned.adapter), shown="ADAPTER")
     code = [
         f"messages = {messages_for(chat, 'QUESTION', suffix)!r}",
         f'inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt"{call})',
