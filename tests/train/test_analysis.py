@@ -7,12 +7,11 @@ from tests.conftest import ROOT, SMALL_MODEL
 from tests.runs import rows_of, run_here, settings_for, stages, summary_of, wandb_runs, write_rows
 from tests.scored import scored_trace
 from train.errors import RunError
-from train.reporting.findings import Finding
+from train.reporting.findings import Finding, load_findings
 from train.reporting.report import write_report
 from train.reporting.sections import sections_of
-from train.store.stage import Stage
 from train.studies.reprompt import pruned_versions
-from train.studies.scores import analyze, statistics
+from train.studies.scores import statistics
 from train.studies.steering import choose_contrasts, split_by_problem, tally
 from tts import ChatFormat, is_correct
 from tts.steering import Directions
@@ -160,8 +159,8 @@ def test_a_calculation_takes_arithmetic_and_not_only_a_digit(step, kind):
     assert step_type(step) == kind
 
 
-def test_a_stored_analysis_is_reused_with_its_step_types_counted_again(out):
+def test_a_stored_analysis_has_its_step_types_counted_again(out):
     shutil.copytree(ROOT / "tests" / "stored" / "format_1", out)
-    [scores], [stored] = stages(out, "score"), stages(out, "analyze")
-    stage = analyze(out, Stage(scores, {"n": 2}))
-    assert (stage.folder, stage.summary["types"]["calculation"]) == (stored, {"steps": 4, "decorative": 4})
+    run_here("recipe=compare", f"out={out}")
+    [finding] = load_findings(out)
+    assert finding.data["types"]["calculation"] == {"steps": 4, "decorative": 4}

@@ -7,9 +7,9 @@ from trl.kernels.chunked_logprob import ChunkedLogProbFunction
 
 from tests.runs import assert_same_adapter, rows_of, run_here, stages
 from tests.tiny import tiny_model, tiny_tokenizer
-from train.pipeline.stages.tune import rows_files
 from train.reporting.records import load_records
 from train.store.files import read_json, read_jsonl
+from train.store.identity import adapter_fingerprint
 
 
 def test_the_output_head_skips_prompts_and_padding_and_trains_the_same_adapter(finished, out, tmp_path, monkeypatch):
@@ -50,16 +50,17 @@ def test_preference_moves_the_model_from_the_full_response_to_the_pruned(finishe
 
 
 def test_a_second_round_generates_with_the_first_adapter_and_trains_it_on(smoke, out, monkeypatch):
-    monkeypatch.setattr("train.pipeline.stages.grade.judge", lambda _, gold, __: (gold, "correct"))
+    monkeypatch.setattr("train.pipeline.stages.grade.judge", lambda _, gold, __: (gold, "correct", "box"))
     monkeypatch.setattr("train.models.policy.Policy.stop_ids", range(20, 60))
     options = [*smoke, "traces=null", "method=unpruned", "generate.max_tokens=40", "sft.learning_rate=1e-2"]
     first = run_here(*options)["adapter"].parent
     second = run_here(*options, "rounds=2")["adapter"].parent
     assert set(stages(out, "sft")) == {first, second}
     generated = {read_json(f / "manifest.json")["inputs"]["model"]["adapter"]: f for f in stages(out, "generate")}
-    assert read_jsonl(generated[None] / "rows.jsonl") != read_jsonl(generated[first.name] / "rows.jsonl")
+    tuned = generated[adapter_fingerprint(first / "adapter", out)]
+    assert read_jsonl(generated[None] / "rows.jsonl") != read_jsonl(tuned / "rows.jsonl")
     assert sorted(record.training.get("rounds", 1) for record in load_records(out)[1:]) == [1, 2]
-    assert {file.parent for file in rows_files(second)} == set(stages(out, "dataset")) and len(rows_files(second)) == 2
+    assert len(stages(out, "dataset")) == 2
     # With a rate this low, training on leaves the adapter where it was, and a new adapter would stay at zero.
     monkeypatch.setattr("train.pipeline.tasks.training.tune.sft", slower_after_the_first_round())
     again = run_here(*options, "rounds=2")["adapter"].parent

@@ -93,7 +93,7 @@ def adapter(tmp_path):
 def test_stops_pauses_turns_and_adapters_are_the_transformers_engines(tuned, options, server, adapter, monkeypatch):
     monkeypatch.setattr(server_engine, "_PIECE", 3)
     monkeypatch.setattr(Policy, "stop_ids", list(range(0, 640, 18)))
-    requests = {str(n): Request(str(n), [20 + n, 40], 10, 0, pause=frozenset(range(1, 640, 9))) for n in range(10)}
+    requests = {str(n): Request(str(n), [20 + n, 40], 10, 0, pause=frozenset(range(1, 640, 9))) for n in range(30)}
     requests["0"] = replace(requests["0"], begun=(30, 32))
 
     def transcript(engine):
@@ -109,7 +109,7 @@ def test_stops_pauses_turns_and_adapters_are_the_transformers_engines(tuned, opt
     (firsts, ours), (expected, theirs) = map(transcript, ["server", "transformers"])
     assert firsts == expected and ours == {key: (ids, end, logps.expected) for key, (ids, end, logps) in theirs.items()}
     endings = {(done.finished, len(done.ids) < 10) for done in firsts.values()}
-    assert tuned or {(True, True), (False, True), (False, False)} <= endings
+    assert {(True, True), (False, True), (False, False)} <= endings
     assert list(server.models) == ["tiny"]
 
 

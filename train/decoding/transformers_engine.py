@@ -19,7 +19,7 @@ from train.decoding.repetition import LONGEST_GUESS, repetition
 from train.decoding.request import Callbacks, Completion, Request
 from train.decoding.sampling import next_tokens
 
-GREEDY = Sampling(temperature=0, top_p=1, top_k=None)
+GREEDY = Sampling(temperature=0, top_p=1, top_k=None, presence_penalty=0)
 _NO_CALLBACKS = Callbacks()
 _HEADROOM = 256  # tokens that every row must be able to grow by, for another to enter
 _FEW_ROWS = 8  # up to here a CPU's step mostly waits for the weights, so guessed tokens cost little
