@@ -9,6 +9,13 @@ class Unsuitable(RunError):
     """An arm cannot be built for this model or data. Nothing is broken, so a race goes on without it."""
 
 
+class Outgrown(RunError):
+    """An engine that an earlier stage started has no room for this one, so new workers have to take it."""
+
+    def __init__(self) -> None:
+        super().__init__("the engine was started for shorter responses or another kind of adapter")
+
+
 def first_line(error: BaseException) -> str:
     """The first line of a library's error, to quote in one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -61,11 +61,10 @@ def test_a_driver_without_a_gpu_is_no_fault_and_cudnn_attention_is_off(nvidia_sm
 )
 def test_workers_get_gpus_that_no_other_job_holds(options, expected, nvidia_smi, smoke, out, tmp_path, monkeypatch):
     nvidia_smi(FOUR)
-    seen = {}
-    monkeypatch.setattr("train.runtime.launch._supervise", lambda _, environment, __: seen.update(environment))
+    monkeypatch.setattr("train.runtime.launch._python", lambda *_: ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES > seen"])
     with reserved(1, out):
         run_worker(print, "replicas", tmp_path, settings_for(*smoke, *options), {})
-    assert seen["CUDA_VISIBLE_DEVICES"] == expected
+    assert (tmp_path / "seen").read_text() == f"{expected}\n"
 
 
 def test_a_job_waits_for_gpus_among_those_that_the_user_shows(nvidia_smi, out, monkeypatch):

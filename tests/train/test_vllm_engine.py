@@ -1,77 +1,38 @@
 import sys
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from filelock import FileLock
+from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from tests.conftest import SMALL_MODEL
-from tests.runs import settings_for
+from tests.conftest import ROOT, SMALL_MODEL
+from tests.fake_vllm import MODULES, FakeLLM
+from tests.runs import run_here, settings_for, stages
 from tests.tiny import tiny_model
 from train.decoding import engines, transformers_engine, vllm_engine
 from train.decoding.request import Callbacks, Request
-from train.errors import RunError
-from train.models.adapters import Adapter
+from train.errors import Outgrown, RunError
 from train.models.policy import Policy
-
-
-class FakeLLM:
-    """vLLM's step loop on plain passes: outputs are cumulative, keep their stop token, and have logprobs if asked."""
-
-    def __init__(self, name, **options):
-        FakeLLM.options = options
-        self.llm_engine, self.running = self, {}
-
-    def model(self, adapter):
-        return PeftModel.from_pretrained(tiny_model(), adapter) if adapter else tiny_model()
-
-    def add_request(self, name, prompt, params, lora_request):
-        assert name not in self.running and params.max_tokens > 0 and params.temperature == 0
-        assert len(params.stop_token_ids) <= 128
-        own = SimpleNamespace(token_ids=[], logprobs=None if params.logprobs is None else [], finish_reason=None)
-        self.running[name] = prompt["prompt_token_ids"], params, own, self.model(lora_request)
-
-    def abort_request(self, names):
-        for name in names:
-            self.running.pop(name, None)
-
-    def has_unfinished_requests(self):
-        return bool(self.running)
-
-    @torch.no_grad()
-    def step(self):
-        outputs = []
-        for name, (prompt, params, own, model) in list(self.running.items()):
-            logp, token = model(torch.tensor([prompt + own.token_ids])).logits[0, -1].log_softmax(0).max(0)
-            own.token_ids.append(int(token))
-            if own.logprobs is not None:
-                own.logprobs.append({int(token): SimpleNamespace(logprob=float(logp))})
-            full = (
-                len(own.token_ids) == params.max_tokens or len(prompt + own.token_ids) == self.options["max_model_len"]
-            )
-            own.finish_reason = "stop" if int(token) in params.stop_token_ids else "length" if full else None
-            outputs.append(SimpleNamespace(request_id=name, outputs=[own], finished=bool(own.finish_reason)))
-            if own.finish_reason:
-                del self.running[name]
-        return outputs
-
-    def generate(self, prompt, params, lora_request, use_tqdm):
-        """An adapter acts only under the names that its layers have in the checkpoint's own class."""
-        layers = "model.language_model.layers." if "language_model_only" in self.options else "model.model.layers."
-        acts = bool(lora_request) and any(layers in name for name in Adapter(Path(lora_request)).weight_names)
-        return [SimpleNamespace(outputs=[SimpleNamespace(logprobs=[{0: SimpleNamespace(logprob=-1.0 - acts)}])])]
+from train.pipeline.prepare import prepare
+from train.pipeline.stages.generate import evaluate
+from train.runtime import launch
+from train.runtime.launch import run_worker
+from train.store.files import before_waiting, locked
 
 
 @pytest.fixture
 def policy_for(smoke, monkeypatch):
-    monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(LLM=FakeLLM, SamplingParams=SimpleNamespace))
-    monkeypatch.setitem(sys.modules, "vllm.lora.request", SimpleNamespace(LoRARequest=lambda _, __, path: path))
+    for name, module in MODULES.items():
+        monkeypatch.setitem(sys.modules, name, module)
 
-    def build(*options, family=None):
+    def build(*options, family=None, fresh=True):
+        if fresh:
+            monkeypatch.setattr(vllm_engine, "_engine", None)
         policy = Policy(settings_for(*smoke, "model.sampling.temperature=0", *options))
         vars(policy).update({"config": AutoConfig.for_model(family)} if family else {})
         return policy
@@ -168,11 +129,58 @@ def same_on_both_engines(policy, request):
     return tuple(ours.ids)
 
 
-def test_an_adapter_acts_at_its_scale(policy_for, tmp_path):
-    tuned = ["task=evaluate", f"model.adapter={save_adapter(tmp_path / 'adapter', tiny_model(), 12, 12)}"]
-    arms = [], [*tuned, "model.adapter_scale=0.5"], tuned
-    assert len({same_on_both_engines(policy_for(*options), Request("", [20, 21], 12, 0)) for options in arms}) == 3
-    assert FakeLLM.options["max_lora_rank"] == 16
+def test_one_start_serves_base_and_each_adapter_that_it_has_room_for(policy_for, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(vllm_engine, "_LONGER_PROMPTS", 10)
+    first, second, larger = (
+        ["task=evaluate", f"model.adapter={save_adapter(tmp_path / str(seed), tiny_model(), seed, rank)}"]
+        for seed, rank in enumerate((12, 16, 32))
+    )
+    arms, request = (first, [], [*first, "model.adapter_scale=0.5"], second), Request("", [20, 21], 12, 0)
+    assert len({same_on_both_engines(policy_for(*arm, fresh=arm is first), request) for arm in arms}) == 4
+    assert FakeLLM.options["max_lora_rank"] == 16 and capsys.readouterr().out.count("vLLM starts") == 1
+    for arm, prompt in ((larger, [20]), ([], [20] * 13), (["+generate.vllm.seed=1"], [20])):
+        with pytest.raises(Outgrown):
+            generate(policy_for(*arm, fresh=False), [Request("a", prompt, 2, 0)])
+
+
+@pytest.fixture
+def on_vllm(smoke, tmp_path, monkeypatch):
+    """Settings under which generation has real child processes, which import the stand-in."""
+    (site := tmp_path / "site").mkdir()
+    (site / "vllm.py").write_text("import sys, tests.fake_vllm; sys.modules.update(tests.fake_vllm.MODULES)")
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", f"{site}:{ROOT}")
+    here = launch.run_worker
+
+    def generation_in_children(work, layout, folder, settings, arguments, poll=None):
+        if arguments.get("engine") == "vllm":
+            return run_worker(work, layout, folder, settings, arguments, poll)
+        launch.dismiss_workers()
+        here(work, layout, folder, settings, arguments, poll)
+
+    monkeypatch.setattr(launch, "run_worker", generation_in_children)
+    return [*smoke, "model.sampling.temperature=0", "generate.engine=vllm", "evaluate.max_tokens=4"]
+
+
+def test_a_race_starts_vllm_once_before_training_and_once_after(on_vllm, out, capfd):
+    candidates = "['decode=concise','method=random','method=random model.adapter_scale=0.5']"
+    run_here(*on_vllm, "task=shorten", f"shorten.candidates={candidates}", "data.validation_size=2")
+    assert len(stages(out, "evaluate")) == 4 and capfd.readouterr().out.count("vLLM starts") == 2
+    assert not launch._staying
+
+
+def test_workers_that_stayed_make_way_for_a_larger_engine_and_for_a_job_that_holds_a_lock(on_vllm, out, capfd):
+    options = [*on_vllm, "task=evaluate", "launch=ddp", "launch.processes=2"]
+    for more in ([], ["evaluate.max_tokens=6"], ["+generate.vllm.seed=1"]):
+        run = prepare(settings_for(*options, *more))
+        [problems] = run.problems.test.values()
+        assert len(evaluate(run, problems, "", "base").traces) == 4
+    assert capfd.readouterr().out.count("vLLM starts") == 2 * 2 and launch._staying
+
+    other_job = FileLock(out / ".locks" / "stage")
+    other_job.acquire()
+    with mock.patch("train.store.files.before_waiting", [*before_waiting, other_job.release]), locked(out, "stage"):
+        assert not launch._staying
 
 
 needs_vllm = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed")

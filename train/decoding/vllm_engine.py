@@ -9,38 +9,67 @@ from typing import Any
 
 from train.config.settings import Sampling
 from train.decoding.request import Callbacks, Completion, Request
-from train.errors import RunError
+from train.errors import Outgrown, RunError
 from train.models.adapters import Adapter
 from train.models.policy import Policy
 
 _HYBRID_ROWS = 64  # vLLM will not start with more rows than it has Mamba states for, and its default is up to 1,024
 _MAX_STOP_IDS = 128  # vLLM refuses more
+_LONGER_PROMPTS = 2048  # tokens of room for those of later stages
+
+
+class _Engine:
+    """vLLM, started for one stage and kept for the later ones of this process."""
+
+    def __init__(self, policy: Policy, length: int) -> None:
+        from vllm import LLM
+
+        self._length = min(length + _LONGER_PROMPTS, policy.context_length)
+        self._options, self._slots = _model_options(policy), _lora_options(policy.adapter)
+        self._loras: dict[Adapter, Any] = {}
+        self._scratch = TemporaryDirectory()  # vLLM may read an adapter again at any time
+        self.llm = LLM(**{"max_model_len": self._length, **self._slots, **self._options})
+
+    def suits(self, policy: Policy, length: int) -> bool:
+        """Whether it has this model, room for so many tokens, and slots for the adapter."""
+        fits = not policy.adapter or _lora_options(policy.adapter) == self._slots
+        return fits and length <= self._length and _model_options(policy) == self._options
+
+    def lora(self, policy: Policy, prompt_ids: list[int]) -> Any:
+        """What a request names the policy's adapter by, or None."""
+        from vllm.lora.request import LoRARequest
+
+        if not (adapter := policy.adapter):
+            return None
+        if adapter not in self._loras:
+            number = len(self._loras) + 1
+            folder = adapter.copy_to(Path(self._scratch.name, str(number)), policy.config).folder
+            self._loras[adapter] = LoRARequest(str(number), number, str(folder))
+            _check_adapter_acts(self.llm, self._loras[adapter], prompt_ids)
+        return self._loras[adapter]
+
+
+_engine: _Engine | None = None
 
 
 def generate(
     policy: Policy, requests: Sequence[Request], sampling: Sampling, cap: int, callbacks: Callbacks
 ) -> Iterator[Completion]:
-    """Start vLLM, and run the requests. `engines.generate` describes the arguments."""
-    from vllm import LLM
-    from vllm.lora.request import LoRARequest
-
-    longest = min(max(len(request.prompt_ids) for request in requests) + cap, policy.context_length)
-    with TemporaryDirectory() as scratch:  # vLLM may read an adapter again at any time
-        options, lora = _model_options(policy, longest), None
-        if policy.adapter:
-            options |= _lora_options(policy.adapter.copy_to(Path(scratch), policy.config))
-            lora = LoRARequest("1", 1, scratch)
-        llm = LLM(policy.settings.model.name, **options | policy.settings.generate.vllm)
-        if lora:
-            _check_adapter_acts(llm, lora, requests[0].prompt_ids)
-        yield from _run(llm.llm_engine, lora, policy.stop_ids, requests, sampling, callbacks)
+    """Run the requests. `engines.generate` describes the arguments."""
+    global _engine
+    length = min(max(len(request.prompt_ids) for request in requests) + cap, policy.context_length)
+    _engine = _engine or _Engine(policy, length)
+    if not _engine.suits(policy, length):
+        raise Outgrown  # a second start in one process may find the first one's memory still taken
+    lora = _engine.lora(policy, requests[0].prompt_ids)
+    return _run(_engine.llm.llm_engine, lora, policy.stop_ids, requests, sampling, callbacks)
 
 
-def _model_options(policy: Policy, longest: int) -> dict[str, Any]:
+def _model_options(policy: Policy) -> dict[str, Any]:
     options: dict[str, Any] = {
+        "model": policy.settings.model.name,
         "dtype": policy.dtype,
         "tensor_parallel_size": policy.settings.launch.gpus_per_model,
-        "max_model_len": longest,
         "generation_config": "vllm",  # or the model's own sampling defaults would apply to this engine only
         **policy.hub_options,
     }
@@ -48,10 +77,12 @@ def _model_options(policy: Policy, longest: int) -> dict[str, Any]:
         options["max_num_seqs"] = _HYBRID_ROWS
     if hasattr(policy.config, "vision_config"):
         options["language_model_only"] = True
-    return options
+    return options | policy.settings.generate.vllm
 
 
-def _lora_options(adapter: Adapter) -> dict[str, Any]:
+def _lora_options(adapter: Adapter | None) -> dict[str, Any]:
+    if not adapter:
+        return {}
     options: dict[str, Any] = {"enable_lora": True, "max_lora_rank": adapter.vllm_rank}
     # By default vLLM gives every layer slots for an adapter, which is slow and large for routed experts.
     if not adapter.config.get("target_parameters"):

@@ -9,19 +9,80 @@ import sys
 import uuid
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 import psutil
 
 from train.config.settings import Launch, Settings
-from train.errors import RunError
+from train.errors import Outgrown, RunError
 from train.runtime.gpus import reserved
-from train.store.files import Row
+from train.store.files import Row, before_waiting, write_text
 
 # "one": a single process. "replicas": independent copies of the model. "ranks": one training job.
 Layout = Literal["one", "replicas", "ranks"]
 
 _POLL_SECONDS = 2
+
+
+class _Workers:
+    """Child processes, with the GPUs that they hold.
+
+    One that stays leaves `idle-RANK` in the inbox after each spec, and then finds the next one's path in `next-RANK`.
+    """
+
+    def __init__(self, spec: Path, settings: Settings, layout: Layout, stay: bool) -> None:
+        self.launch, self._ranks = settings.launch, range(_local_processes(settings.launch, layout))
+        with contextlib.ExitStack() as held:
+            environment = _environment(self.launch, layout) | held.enter_context(_own_gpus(settings, layout))
+            self._inbox = Path(held.enter_context(TemporaryDirectory())) if stay else None
+            command = [*_python(self.launch, layout), "-m", "train.runtime.worker", str(spec), str(self._inbox or "")]
+            # The workers watch this pipe: it closes when we die, even by SIGKILL.
+            self._child = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
+            self._held = held.pop_all()
+
+    @property
+    def idle(self) -> bool:
+        """Whether all of them are waiting for another spec."""
+        count = len(list(self._inbox.glob("idle-*"))) if self._inbox else 0
+        return count == len(self._ranks) and self._child.poll() is None
+
+    def send(self, spec: Path | None) -> None:
+        """Give idle workers their next spec, or with None tell them to end."""
+        assert self._inbox
+        for rank in self._ranks:
+            (self._inbox / f"idle-{rank}").unlink()
+            write_text(self._inbox / f"next-{rank}", str(spec or ""))
+
+    def wait(self, poll: Callable[[], None] | None = None) -> int:
+        """Wait until they are idle or have ended, and return their status."""
+        try:
+            while self._child.poll() is None and not self.idle:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._child.wait(_POLL_SECONDS)
+                if poll:
+                    poll()
+        finally:
+            if not self.idle:
+                with self._held, self._child:  # which closes the pipe, and waits
+                    if self._child.poll() is None:
+                        kill_descendants(self._child.pid)
+                        self._child.kill()
+        return self._child.returncode or 0
+
+
+_staying: list[_Workers] = []  # at most one
+
+
+def dismiss_workers() -> None:
+    """End the workers that stayed for another stage, which frees their GPUs."""
+    if _staying:
+        if (workers := _staying.pop()).idle:
+            workers.send(None)
+        workers.wait()
+
+
+before_waiting.append(dismiss_workers)
 
 
 def run_worker(
@@ -38,15 +99,24 @@ def run_worker(
     worker = f"{work.__module__}:{work.__name__}"
     job = {"worker": worker, "layout": layout, "settings": settings.model_dump(mode="json"), "arguments": arguments}
     spec.write_text(json.dumps(job))
-    command = [*_python(settings.launch, layout), "-m", "train.runtime.worker", str(spec.resolve())]
+    # vLLM takes a minute to start. It holds most of a GPU, which a user's grader may need for a judge.
+    stay = arguments.get("engine") == "vllm" and settings.launch.nodes == 1 and not settings.grader.function
     try:
-        with _own_gpus(settings, layout) as gpus:
-            status = _supervise(command, _environment(settings.launch, layout) | gpus, poll)
+        if stay and _staying and _staying[0].idle and _staying[0].launch == settings.launch:
+            (workers := _staying.pop()).send(spec.resolve())
+        else:
+            dismiss_workers()
+            workers = _Workers(spec.resolve(), settings, layout, stay)
+        status = workers.wait(poll)
     finally:
         spec.unlink(missing_ok=True)  # it alone holds the settings that are not published
-    if status:
+    if workers.idle:
+        _staying.append(workers)
+    elif status:
         cause = error_file.read_text() if error_file.exists() else _silent_death(status)
-        raise RunError(f"{folder.name} failed: {cause}")
+        if not cause.endswith(str(Outgrown())):
+            raise RunError(f"{folder.name} failed: {cause}")
+        run_worker(work, layout, folder, settings, arguments, poll)
 
 
 def _own_gpus(settings: Settings, layout: Layout) -> contextlib.AbstractContextManager[dict[str, str]]:
@@ -55,25 +125,6 @@ def _own_gpus(settings: Settings, layout: Layout) -> contextlib.AbstractContextM
         return contextlib.nullcontext({})
     each = 1 if layout == "ranks" else launch.gpus_per_model
     return reserved(_local_processes(launch, layout) * each, settings.out)
-
-
-def _supervise(command: list[str], environment: dict[str, str], poll: Callable[[], None] | None) -> int:
-    # The workers watch this pipe: it closes when we die, even by SIGKILL.
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
-    try:
-        while child.poll() is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(_POLL_SECONDS)
-            if poll:
-                poll()
-    finally:
-        assert child.stdin
-        child.stdin.close()
-        if child.poll() is None:
-            kill_descendants(child.pid)
-            child.kill()
-            child.wait()
-    return child.returncode
 
 
 def kill_descendants(pid: int) -> None:

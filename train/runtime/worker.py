@@ -1,4 +1,4 @@
-"""The entry point of each child process: `python -m train.runtime.worker SPEC`."""
+"""The entry point of each child process: `python -m train.runtime.worker SPEC INBOX`."""
 
 import contextlib
 import json
@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,18 +36,33 @@ class Job:
 
 
 def main() -> None:
-    spec_file = Path(sys.argv[1])
-    spec = json.loads(spec_file.read_bytes())
+    spec_file, inbox = sys.argv[1:]
+    spec = json.loads(Path(spec_file).read_bytes())
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the command too, which ends us
     threading.Thread(target=_exit_with_the_command, daemon=True).start()
-    settings = Settings.model_validate(spec["settings"])
+    launch = Settings.model_validate(spec["settings"]).launch
     rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    job = Job(spec_file.parent, settings, spec["arguments"], rank, world_size)
-    if spec["layout"] != "ranks" or settings.launch.strategy == "single":
-        _become_independent(1 if spec["layout"] == "ranks" else settings.launch.gpus_per_model)
+    if spec["layout"] != "ranks" or launch.strategy == "single":
+        _become_independent(1 if spec["layout"] == "ranks" else launch.gpus_per_model)
     logging.getLogger("train").addHandler(logging.StreamHandler())
     logging.getLogger("train").setLevel(logging.WARNING if rank else logging.INFO)
     logging.getLogger("train").propagate = False
+    while spec_file:
+        _work(Path(spec_file), rank, world_size)
+        spec_file = inbox and _next_spec(Path(inbox), rank)
+
+
+def _next_spec(inbox: Path, rank: int) -> str:
+    (message := inbox / f"next-{rank}").unlink(missing_ok=True)
+    (inbox / f"idle-{rank}").touch()
+    while not message.exists():
+        time.sleep(0.1)
+    return message.read_text(encoding="utf-8")
+
+
+def _work(spec_file: Path, rank: int, world_size: int) -> None:
+    spec = json.loads(spec_file.read_bytes())
+    job = Job(spec_file.parent, Settings.model_validate(spec["settings"]), spec["arguments"], rank, world_size)
     try:
         resolve_name(spec["worker"])(job)
     except Exception as error:

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -20,6 +20,8 @@ ROWS = "rows.jsonl"
 
 Row = dict[str, Any]
 
+before_waiting: list[Callable[[], object]] = []  # each lets go of something that a lock's holder may be waiting for
+
 log = logging.getLogger(__name__)
 
 
@@ -32,6 +34,8 @@ def locked(out: Path, name: str) -> Iterator[None]:
         lock.acquire(timeout=2)
     except Timeout:
         log.info("%s: waiting for another run that is working on it", name)
+        for release in before_waiting:
+            release()
         lock.acquire()
     try:
         yield

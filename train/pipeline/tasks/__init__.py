@@ -17,6 +17,7 @@ from train.pipeline.tasks.match import with_matched_rate
 from train.pipeline.tasks.ship import check_shipping, describe_pushes
 from train.pipeline.tasks.shorten import shorten
 from train.reporting.tracking import track
+from train.runtime.launch import dismiss_workers
 from train.store.files import Row
 
 _TASKS: dict[str, Callable[[Run, Plan], Later[Row]]] = {
@@ -41,12 +42,19 @@ def run_job(
         if not any([*settings.out.glob("results/*.json"), *settings.out.glob("findings/*.json")]):
             raise RunError(f"out={settings.out} holds nothing finished to compare")
         return {"plan": f"The report in {settings.out} would be rebuilt; no stage runs."} if settings.dry_run else {}
+    try:
+        return _experiment(settings, sweep, candidates or {}, command)
+    finally:
+        dismiss_workers()
+
+
+def _experiment(settings: Settings, sweep: bool, candidates: Mapping[str, Settings], command: str) -> Row:
     if settings.task == "doctor":
         return {"plan": "Each stage would be tried on random weights."} if settings.dry_run else doctor(settings)
     check_shipping(settings, sweep)
     run, plan = with_matched_rate(prepare(settings)), Plan()
     if settings.task == "shorten":
-        carry_out = shorten(run, plan, candidates or {}, command)
+        carry_out = shorten(run, plan, candidates, command)
     else:
         carry_out = _TASKS[settings.task](run, plan)
     if settings.dry_run:

@@ -89,9 +89,11 @@ def _add_evaluations(run: Run, plan: Plan, name: str, arm: Evaluation, with_base
             steps.append(plan.add("evaluate", text, partial(evaluation, benchmark, problems), cost))
 
     def carry_out() -> Row:
+        # The arm first, since an engine that starts with room for an adapter can also serve base.
+        own = [step() for step in steps[len(base) :: len(base) + 1]]
         for step in steps:
             plan.tracker.log_evaluation(step())
-        figures = figures_of([step() for step in steps[len(base) :: len(base) + 1]], run.settings)
+        figures = figures_of(own, run.settings)
         plan.tracker.log_figures(figures)
         return {"figures": figures}
 

@@ -60,9 +60,10 @@ def shorten(run: Run, plan: Plan, candidates: Mapping[str, Settings], command: s
     plan.steps += {(step.stage, step.text): step for arm in entrants.values() for step in arm.plan.steps}.values()
 
     def choose() -> tuple[Decision, _Arm | None]:
-        cap()
-        built = {text: arm for text, arm in entrants.items() if _is_built(arm, text, left)}
         reference = base.records(cap(), problems.validation)
+        # The trained ones first, since an engine that starts with room for an adapter can also serve the rest.
+        in_order = sorted(entrants.items(), key=lambda entrant: not entrant[1].plan.steps)
+        built = {text: arm for text, arm in in_order if _is_built(arm, text, left)}
         runners = {text: partial(arm.records, cap(), problems.validation) for text, arm in built.items()}
         raced, reasons = race(reference, runners, settings.shorten.tolerance)
         why = left | {record.key: reason for text, reason in reasons.items() for record in raced[text]}
