@@ -6,6 +6,7 @@ import pytest
 
 from tests.runs import results_of, rows_of, run_here, stages, traces, write_rows
 from train.decoding import transformers_engine
+from train.reporting.decision import decide_after_the_fact
 from train.reporting.records import load_records, read_responses
 from train.runtime import shards
 from train.store.files import read_jsonl
@@ -135,3 +136,15 @@ def test_training_scores_a_trace_by_its_own_answer_and_the_analysis_by_the_early
     assert [row["answer"] for row in rows_of(out, "score")[:8]] == golds
     assert computed(*smoke, "task=score") == {}
     assert [row["answer"] for row in read_jsonl(out / "scores.jsonl")] == analysed
+
+
+def test_every_arm_follows_the_golds_and_problems_of_the_latest_command(smoke, thinker, scripted, out, tmp_path):
+    rows = [{"question": f"Add {n} and 9.", "answer": n + 9, "guess": n + 9 + n % 2} for n in range(20)]
+    job = [*smoke, "task=evaluate", "traces=null", f"model.name={thinker}", "evaluate.max_tokens=200"]
+    job += [f"data.test={write_rows(tmp_path / 'f.jsonl', rows)}", "data.test_size=null"]
+    for more, accuracy in (([], 1), (["decode=no_think", "data.columns.answer=guess"], 0.5), ([], 1)):
+        run_here(*job, *more)
+        assert {record.metrics()["accuracy"] for record in load_records(out)} == {accuracy}
+    write_rows(tmp_path / "f.jsonl", rows[:12])
+    run_here(*job)
+    assert decide_after_the_fact(load_records(out), 0.02).test.n == 12

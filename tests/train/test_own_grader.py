@@ -80,3 +80,17 @@ def test_it_decides_the_reward(job, out, tmp_path):
     assert reward(["p"] * 2, [""] * 2, ids, [problem] * 2, lambda *_: None) == [1, 0]
     with pytest.raises(RunError, match="KeyError"):
         reward(["p"], [""], ids[:1], [json.dumps({"question": "q", "gold": ""})], lambda *_: None)
+
+
+def test_an_edit_behind_an_import_regrades_and_one_accuracy_never_mixes_two_graders(job, out, tmp_path):
+    (tmp_path / "pack").mkdir()
+    (tmp_path / "pack" / "__init__.py").write_text("from .rule import check\n")
+    (tmp_path / "pack" / "rule.py").write_text("import verdicts\ncheck = lambda *_: verdicts.ALL\n")
+    job += ["task=evaluate", "data.test=sums"]
+    run_here(*job, "data.test_size=8")
+    for verdict in (True, False):
+        (tmp_path / "verdicts.py").write_text(f"ALL = {verdict}\n")
+        run_here(*job, "data.test_size=3", "grader.function=pack.check")
+        former, current = load_records(out)
+        assert (current.benchmark, len(current.results), current.metrics()["accuracy"]) == ("sums", 3, verdict)
+        assert former.benchmark.startswith("former sums, graded by ttsprune") and len(former.results) == 5

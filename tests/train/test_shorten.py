@@ -2,15 +2,19 @@
 
 import json
 import random
+import re
+import shlex
 
 import pytest
 from transformers import AutoModelForCausalLM
 
-from tests.runs import run_here, stages, write_rows
+from tests.runs import rows_of, run_here, settings_for, stages, write_rows
+from train.data.problems import load_problems
 from train.errors import RunError
 from train.pipeline.race import race
 from train.reporting.decision import confirm, decide, load_decision
 from train.reporting.records import Record, Result, Sample, load_records
+from train.store.files import digest
 
 CONDITIONS = {"evaluate.max_tokens": 8192, "evaluate.samples": 1}
 # Each arm's loss of accuracy, and its length as a share of base's.
@@ -49,6 +53,7 @@ def simulate(field, seed, validation=300, test=1300):
     return confirm(decision, records + tested, tested), spent / whole
 
 
+@pytest.mark.slow
 def test_an_arm_just_outside_the_tolerance_is_confirmed_in_at_most_5_percent_of_runs():
     decisions = [simulate(FIELDS["just outside"], seed)[0] for seed in range(60)]
     assert sum(bool(decision.chosen) for decision in decisions) > 48  # so the test is what holds it back
@@ -113,6 +118,49 @@ def test_where_nothing_qualifies_the_test_stays_unseen_and_what_cannot_be_built_
     assert decision.chosen is None and "The nearest is random 0.5" in decision.sentences()[1]
     assert "no thinking to switch off" in reasons and "never settled" in reasons
     assert {record.benchmark for record in load_records(out)} == {"own-validation"}
+    assert "Judged from 1 arm on" in decision.sentences()[-2] and "never settled" in decision.sentences()[-1]
+
+
+def test_a_given_adapter_is_not_judged_on_what_it_trained_on(shorten, out, tmp_path):
+    trained = run_here(
+        *shorten,
+        "task=train",
+        "method=random",
+        "data.test=sums",
+        "data.train_size=200",
+        "sft.examples=null",
+        "data.test_size=1",
+        f"out={tmp_path / 'first'}",
+    )
+    run_here(*shorten, f"shorten.candidates=['model.adapter={trained['adapter']}']", "data.test_size=null")
+    seen = {digest(row["question"]) for row in rows_of(tmp_path / "first", "dataset")}
+    assert len(seen) == 200 and all(seen.isdisjoint(record.results) for record in load_records(out))
+
+
+def test_an_arm_that_the_test_rules_out_is_not_shipped_and_a_smaller_test_does_not_save_it(shorten, out, scripted):
+    job = [*shorten, "shorten.candidates=['decode=no_think']", "shorten.tolerance=0.1", "data.test_size=140"]
+    late = {problem.question for problem in load_problems(settings_for(*job)).test["own"][70:]}
+    scripted.text = lambda *asked: "So 1." if asked[0] in late and "</think>" in asked[1] else scripted.usual(*asked)
+    for size in (140, 70):
+        assert "decode with" not in run_here(*job, f"data.test_size={size}")
+        decision = load_decision(out)
+        assert (decision.test.n, decision.confirmed) == (140, False) and "Do not use" in decision.sentences()[0]
+
+
+def test_where_the_file_is_too_small_a_file_of_new_problems_settles_it_with_the_same_adapter(shorten, out, tmp_path):
+    job = [*shorten, "shorten.candidates=['method=random']", "data.test_size=null"]
+    run_here(*job)
+    more, _, advice = load_decision(out).settle.partition("#")
+    count = int(re.sub(r"\D", "", advice))
+    rows = [{"question": f"Total {n} and 7.", "answer": n + 7} for n in range(count)]
+    run_here(*job, *shlex.split(more.replace("MORE", str(write_rows(tmp_path / "more.jsonl", rows))))[2:])
+    assert load_decision(out).confirmed and len(stages(out, "sft")) == 1
+
+
+def test_where_only_capped_responses_rule_an_arm_out_a_higher_cap_is_offered(shorten, out, scripted):
+    scripted.text = lambda *asked: "Hmm. " * 99 if "0 and" in asked[0] else scripted.usual(*asked)
+    run_here(*shorten, "shorten.candidates=['decode=no_think']", "shorten.max_tokens=200")
+    assert load_decision(out).settle.endswith("evaluate.max_tokens=400") and not load_decision(out).chosen
 
 
 def test_the_cap_rises_until_base_finishes_and_no_further_than_its_limit(shorten, out, tmp_path):
@@ -132,7 +180,15 @@ def test_a_dry_run_says_what_would_be_tried_and_afterwards_that_all_is_stored(sh
 
 @pytest.mark.parametrize(
     ("candidate", "cause"),
-    [("decode=absent", "number 1"), ("rate=0.3", "must name a method"), ("decode=concise model.system=x", "all share")],
+    [
+        ("decode=absent", "number 1"),
+        ("rate=0.3", "must name a method"),
+        ("decode=concise model.system=x", "all share"),
+        ("method=random max_traces=2", "`max_traces`, which all"),
+        ("method=random match=tts", "`match`, which all"),
+        ("decode=concise name=base", "untuned model's"),
+        ("method=tts +score.perturber.request.user=x", "published"),
+    ],
 )
 def test_a_bad_candidate_is_refused_before_any_work(candidate, cause, shorten, scripted):
     with pytest.raises(RunError, match=cause):

@@ -30,6 +30,7 @@ from train.reporting.tracking import log_summary, mode_of
 from train.store.files import Row, read_json, write_json
 
 CONF = Path(__file__).parent.parent / "conf"
+_UNREAD = re.compile(r"\b(request|vllm|url|spawn)\b[\w.]*=")
 _WORST = {"accuracy": 0.0, "tokens": 1e9, "merit": -2.0}  # for a job that failed; Optuna would stop at a NaN
 
 log = logging.getLogger(__name__)
@@ -100,9 +101,12 @@ def job(config: DictConfig) -> float | list[float]:
     try:
         write_json(folder / "job.json", outcome | {"error": "it did not finish"})
         settings = to_settings(config)
+        if sweeping and settings.task == "shorten" and not OmegaConf.is_interpolation(config, "out"):
+            raise RunError("a folder holds one decision; give each race its own, as with 'out=runs/${seed}'")
+        candidates, can_be_shown = candidates_of(settings, overrides), _without_values(overrides) == overrides
         outcome["settings"] = shown(settings.model_dump(mode="json"))
-        command = shlex.join(["ttsprune", *_flags(), *_without_values(overrides)])
-        paths = run_job(settings, sweeping, candidates_of(settings, overrides), command)
+        command = shlex.join(["ttsprune", *_flags(), *overrides]) if can_be_shown else "the same command with"
+        paths = run_job(settings, sweeping, candidates, command)
         figures = paths.pop("figures", {})
         if "plan" in paths:
             outcome["plan"] = paths.pop("plan")
@@ -140,6 +144,8 @@ def candidates_of(settings: Settings, overrides: list[str]) -> dict[str, Setting
     for text in settings.shorten.candidates if settings.task == "shorten" else ():
         try:
             refuse_secrets(own := shlex.split(text))
+            if _without_values(own) != own:
+                raise RunError("the candidates are published, so give this setting to the whole command")
             task = "task=train" if any(override.startswith("method=") for override in own) else "task=evaluate"
             candidates[text] = to_settings(hydra.compose("config", [*overrides, task, *quote_overrides(own)]))
         except (HydraException, RunError, ValueError) as error:
@@ -155,7 +161,7 @@ def _flags() -> list[str]:
 
 def _without_values(overrides: list[str]) -> list[str]:
     """The overrides, less the values of those that go to another program unread."""
-    return [re.sub(r"^([^=]*\b(?:request|vllm|url|spawn)\b[^=]*=).*", r"\1...", override) for override in overrides]
+    return [f"{text.partition('=')[0]}=..." if _UNREAD.search(text) else text for text in overrides]
 
 
 def _objective(figures: Row, direction: Any) -> float | list[float]:

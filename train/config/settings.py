@@ -427,6 +427,8 @@ class Settings(Strict):
         one_arm = self.decode.name != "plain" or self.model.adapter or self.model.adapter_scale != 1 or self.name
         if self.task == "shorten" and (one_arm or self.data.evaluate_on != "test"):
             raise ValueError(RACE_TAKES_NO_ARM)
+        if self.name == "base":
+            raise ValueError("name=base is the untuned model's; choose another")
         if self.match and not (self.task == "train" and self.method.uses_rate and not self.method.prompt_suffix):
             raise ValueError("match solves for the rate of a method that trains on rows pruned at one; this has none")
         if not self.trains:

@@ -21,7 +21,7 @@ from train.store.files import digest
 Sets = dict[str, list[Problem]]
 
 _HELD_OUT = 0.5  # of a source that also supplies training problems
-_FOR_VALIDATION = 0.25  # of what is held out
+FOR_VALIDATION = 0.25  # of what is held out
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ def _evaluation_sets(
         if source.label in test:
             raise RunError(f"data.test has two sets named {source.label}; rename one")
         # Without validation problems a benchmark stays whole, so that its accuracy is the one that others report.
-        edge = share if wanted == 0 else share * (1 - _FOR_VALIDATION)
+        edge = share if wanted == 0 else share * (1 - FOR_VALIDATION)
         available, other = source.between(0, edge), f"{source.label}-validation"
         test[source.label], validation[other] = available[: data.test_size], source.between(edge, share)[::-1][:wanted]
         spare += len(available) - len(test[source.label])

@@ -73,10 +73,15 @@ def migrate(settings: Settings) -> None:
     for stage in (stage for stage in with_adapters if (stage / MANIFEST).exists()):
         with suppress(OSError):  # it may be read-only, and is then evaluated like anyone's
             _label_adapter(_find(stage.parent, settings), stage)
-    if (old := _find(settings.out, settings)).manifests or old.records:
+    if is_old(settings):
         with locked(settings.out, "migration"):
             log.info("%s: migrating to format %d", settings.out, FORMAT)
             _migrate(_find(settings.out, settings))
+
+
+def is_old(settings: Settings) -> bool:
+    """Whether `out` holds anything in an older format."""
+    return bool((old := _find(settings.out, settings)).manifests or old.records)
 
 
 def _find(out: Path, settings: Settings) -> _Old:

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -30,15 +31,19 @@ _VLLM_RESOURCES = {"gpu_memory_utilization", "max_num_seqs", "max_num_batched_to
 log = logging.getLogger(__name__)
 
 
-def prepare(settings: Settings, problems: Problems | None = None) -> Run:
-    """Check all that can be checked before a model loads. `problems` saves reading them again."""
+def prepare(settings: Settings, problems: Problems | None = None, rivals: Iterable[Settings] = ()) -> Run:
+    """Check all that can be checked before a model loads.
+
+    `problems` saves reading them again. `rivals` will share them, so what those were trained on is left out too.
+    """
     engine = check_machine(settings)
     for key, adapter in (("model", settings.model.adapter), ("grpo", settings.grpo.adapter)):
         for name in ("adapter_model.safetensors", "adapter_config.json"):
             if adapter and not (adapter / name).exists():
                 raise RunError(f"{key}.adapter={adapter}: there is no {name} in that folder")
     if problems is None:
-        seen = {key for folder in settings.tuned_folders if (origin := read_origin(folder)) for key in origin.seen}
+        folders = [folder for own in (settings, *rivals) for folder in own.tuned_folders]
+        seen = {key for folder in folders if (origin := read_origin(folder)) for key in origin.seen}
         problems = load_problems(settings, partial(was_seen, seen=seen) if seen else None)
     method, perturber = _identify_task(settings), _identify_perturber(settings)
     identity = identify("model.name", settings.model.name, settings.model.revision, settings.out)
@@ -58,7 +63,7 @@ def prepare(settings: Settings, problems: Problems | None = None) -> Run:
         objective=_unless_default("objective", settings.objective, "sft"),
     ).with_adapter(settings.model.adapter, settings.model.adapter_scale)
     if function := settings.grader.function:
-        run = replace(run, grader=f"{function.rpartition('.')[2]} {code_digest(_source_of('grader', function))}")
+        run = replace(run, grader=f"{function.rpartition('.')[2]} {_source_of('grader', function)}")
         _check_grader(run, function)
     check_prompts(run)
     return run
@@ -67,7 +72,7 @@ def prepare(settings: Settings, problems: Problems | None = None) -> Run:
 def _identify_plugin(key: str, plugin: Plugin, checks_itself: bool = False) -> Row:
     """Ours is known by its short name, and its options are checked here. A user's is known by its source."""
     if not (options := OPTIONS.get(plugin.function.removeprefix("train."))):
-        source = code_digest(_source_of(key, plugin.function))
+        source = _source_of(key, plugin.function)
         return {"function": plugin.function, "options": plugin.options, "source": source}
     if not checks_itself:
         checked(options, plugin.options, f"{key}.options")
@@ -83,7 +88,8 @@ def _unless_default(key: str, plugin: NamedPlugin, default: str) -> Row | None:
     return identity
 
 
-def _source_of(key: str, function: str) -> Path:
+def _source_of(key: str, function: str) -> str:
+    """A digest of the code behind a user's function."""
     module = function.rpartition(".")[0]
     try:
         spec = find_spec(module)
@@ -91,7 +97,7 @@ def _source_of(key: str, function: str) -> Path:
         spec = None
     if not (spec and spec.origin):
         raise RunError(f"{key}.function={function}: cannot find {module}; is its folder on PYTHONPATH?")
-    return Path(spec.origin)
+    return code_digest(Path(spec.origin), module)
 
 
 def _identify_engine(settings: Settings, name: str) -> Row:

@@ -59,6 +59,17 @@ class Decision:
         return next((candidate for candidate in self.candidates if candidate.name == self.chosen), None)
 
     @property
+    def ruled_out(self) -> bool:
+        """Whether the test shows that the chosen arm loses more than the tolerance."""
+        return bool(self.test and self.test.with_caps.high < -self.tolerance)
+
+    @property
+    def nearest(self) -> Candidate | None:
+        """Of the arms that are shorter than base, the one that loses least."""
+        ranks = {c.name: (d.least, d.saved.value) for c in self.candidates if (d := c.change) and d.saved.value > 0}
+        return max((c for c in self.candidates if c.name in ranks), key=lambda c: ranks[c.name], default=None)
+
+    @property
     def problems_needed(self) -> int | None:
         """About how many test problems would confirm the arm if its result held. None if no number would."""
         if not self.test or (margin := self.test.least + self.tolerance) <= 1e-9:
@@ -71,18 +82,20 @@ class Decision:
 
     def sentences(self) -> list[str]:
         """The verdict in plain words. The first sentence can stand alone."""
-        limit, count = f"{100 * self.tolerance:g} points", len(self.candidates)
-        basis = f"{'after the fact ' * self.after_the_fact}from {count} arm{'s' * (count > 1)}"
+        limit, count = f"{100 * self.tolerance:g} points", sum(bool(c.keys) for c in self.candidates)
+        basis = f"{'after the fact ' * self.after_the_fact}from {count} arm{'s' * (count != 1)}"
         if (arm := self.arm) and arm.change:
             said = self._verdict(arm.name, self.test or arm.change, limit) + self._cautions()
             where = f"{arm.change.n:,} problems of {', '.join(self.chosen_on)}"
             said.append(f"Chosen {basis} on {where}; {self._holding_out()}.")
         else:
             said = [f"No arm was both shorter than base and within {limit} of its accuracy."]
-            if (nearest := _nearest(self.candidates)) and (change := nearest.change):
+            if (nearest := self.nearest) and (change := nearest.change):
                 said += [f"The nearest is {nearest.name}: {change.described()}.", *self._cautions()]
                 said.append(f"{change.n:,} problems resolve about {100 * resolution(change.n):.0f} points.")
             said.append(f"Judged {basis} on {', '.join(self.chosen_on)}.")
+        if unbuilt := [candidate for candidate in self.candidates if not candidate.keys]:
+            said.append(f"Could not be built: {'; '.join(f'{c.name} ({c.left})' for c in unbuilt)}.")
         return said + [f"To settle it: {self.settle}"] * bool(self.settle and not self.confirmed)
 
     def _verdict(self, name: str, change: Change, limit: str) -> list[str]:
@@ -90,7 +103,7 @@ class Decision:
         figures = f"Against base on {change.n:,} problems of {benchmarks}: {change.described()}."
         if self.confirmed:
             return [f"Use {name}: it is confirmed to lose at most {limit}.", figures]
-        if change.with_caps.high < -self.tolerance:
+        if self.ruled_out:
             return [f"Do not use {name}: it was chosen, but the test shows that it loses more than {limit}.", figures]
         if not self.test:
             doubt = "It has not been tested on held-out problems."
@@ -141,10 +154,10 @@ def decide(
     candidates = [c if c.left or c.name == chosen else replace(c, left=f"{chosen} is shorter") for c in candidates]
     keys = {record.key for record in raced}
     candidates += [Candidate(name, reason) for name, reason in left.items() if name not in keys]
-    nearest = None if chosen else _nearest(candidates)
-    lead = _over_no_think(arms, nearest.name) if nearest else None
     basis = _basis([record for record in records if record.key in keys])
-    return Decision(tolerance, chosen, candidates, False, _benchmarks(raced), over_no_think=lead, basis=basis)
+    decision = Decision(tolerance, chosen, candidates, False, _benchmarks(raced), basis=basis)
+    nearest = None if chosen else decision.nearest
+    return replace(decision, over_no_think=_over_no_think(arms, nearest.name)) if nearest else decision
 
 
 def confirm(decision: Decision, records: Sequence[Record], tested: Sequence[Record]) -> Decision:
@@ -159,10 +172,10 @@ def confirm(decision: Decision, records: Sequence[Record], tested: Sequence[Reco
     held_out = all(ours.places.keys().isdisjoint(r.results) for r in records if r.key in decision.arm.keys)
     if not (test := ours.change_from(base, "base", 1 if held_out else len(decision.candidates))):
         return decision
-    others = [
-        r for r in records if r.method not in ("base", "no_think") and not ours.places.keys().isdisjoint(r.results)
-    ]
     keys = {record.key for record in tested}
+    # The same arm under another seed or cap was another look at these problems too.
+    others = [r for r in records if r.key not in keys and r.method not in ("base", "no_think")]
+    others = [record for record in others if not ours.places.keys().isdisjoint(record.results)]
     return replace(
         decision,
         tested_on=_benchmarks(arms[name]),
@@ -171,7 +184,7 @@ def confirm(decision: Decision, records: Sequence[Record], tested: Sequence[Reco
         test=test,
         over_no_think=_over_no_think(arms, name),
         weak_groups=_weak_groups(arms[name], ours, base, test),
-        earlier_choices=len(_by_arm(others, records).keys() - {name}) if held_out else 0,
+        earlier_choices=len(_by_arm(others, records)) if held_out else 0,
         basis=decision.basis | _basis([record for record in records if record.key in keys]),
     )
 
@@ -181,7 +194,9 @@ def decide_after_the_fact(records: Sequence[Record], tolerance: float) -> Decisi
 
     None if no arm was evaluated beside base.
     """
-    sets = grouped(records, lambda record: (digest(record.conditions), record.is_validation))
+    sets = grouped(
+        (r for r in records if not r.is_former), lambda record: (digest(record.conditions), record.is_validation)
+    )
     paired = [same for same in sets.values() if {record.method == "base" for record in same} == {True, False}]
     if not paired:
         return None
@@ -220,14 +235,6 @@ def _candidate(name: str, seeds: list[Record], base: Outcomes, tolerance: float,
     return Candidate(
         name, reason, change, *figures, first.adapter, first.decoder, first.decoding, [r.key for r in seeds]
     )
-
-
-def _nearest(candidates: list[Candidate]) -> Candidate | None:
-    """Of the arms that are shorter than base, the one that loses least."""
-    ranks = {
-        c.name: (c.change.least, c.change.saved.value) for c in candidates if c.change and c.change.saved.value > 0
-    }
-    return max((c for c in candidates if c.name in ranks), key=lambda c: ranks[c.name], default=None)
 
 
 def _over_no_think(arms: dict[str, list[Record]], name: str) -> Change | None:

@@ -5,7 +5,8 @@ when they are read, so results from other commands, folders and machines can be 
 """
 
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -98,6 +99,11 @@ class Record:
         """Whether its problems are for choosing among arms, and not the held-out test problems."""
         return self.benchmark.endswith("-validation")
 
+    @property
+    def is_former(self) -> bool:
+        """Whether its problems have left their source, or its grader has been replaced."""
+        return self.benchmark.startswith("former ")
+
     @cached_property
     def test_set(self) -> str:
         """A digest of its problems and their golds."""
@@ -147,9 +153,9 @@ def save_record(out: Path, record: Record) -> None:
         write_piece(out, replace(record.only(news or list(record.results)[:1]), saved=time.time()))
 
 
-def note_source(out: Path, benchmark: str, questions: Iterable[str]) -> None:
-    """Note which problems a benchmark's source holds now, so that results for any others are shown apart."""
-    file, problems = out / ".sources" / digest(benchmark), list(map(digest, questions))
+def note_source(out: Path, benchmark: str, golds: Mapping[str, str]) -> None:
+    """Note the questions that a benchmark's source holds now, with their golds, by which every arm is then judged."""
+    file, problems = out / ".sources" / digest(benchmark), {digest(question): gold for question, gold in golds.items()}
     if not (file.exists() and read_json(file)["problems"] == problems):
         write_json(file, {"benchmark": benchmark, "problems": problems}, indent=None)
 
@@ -164,13 +170,14 @@ def load_records(out: Path) -> list[Record]:
     """Every arm's results, base first, with all graded alike where their answers are stored."""
     pieces = sorted(read_all(out / "results", Record), key=lambda piece: piece.saved)
     golds = {(p.benchmark, problem): r.gold for p in pieces for problem, r in p.results.items() if r.gold is not None}
+    sources = {note["benchmark"]: note["problems"] for note in map(read_json, out.glob(".sources/[!.]*"))}
+    golds |= {(name, problem): gold for name, source in sources.items() for problem, gold in source.items() if gold}
+    graders = {piece.key: result.grader for piece in pieces for result in piece.results.values()}
     records = [
         replace(r, results={p: regraded(result, golds.get((r.benchmark, p))) for p, result in r.results.items()})
         for r in _merged(pieces)
     ]
-    notes = map(read_json, out.glob(".sources/[!.]*"))
-    sources = {note["benchmark"]: set(note["problems"]) for note in notes}
-    records = [part for record in records for part in _by_source(record, sources.get(record.benchmark))]
+    records = [part for r in records for part in _current_apart(r, sources.get(r.benchmark), graders[r.key])]
     return sorted(
         records,
         key=lambda r: (r.method != "base", r.method, r.decode != "plain", r.decode, r.rate, r.seed, r.benchmark),
@@ -212,18 +219,26 @@ def _merged(pieces: list[Record]) -> list[Record]:
     return [replace(piece, results=results[key]) for key, piece in latest.items()]
 
 
-def _by_source(record: Record, source: set[str] | None) -> list[Record]:
-    """A record, and apart from it the results for problems that have since left its source."""
-    present = record.only(problem for problem in record.results if source is None or problem in source)
-    gone = record.only(problem for problem in record.results if problem not in present.results)
-    return [part for part in (present, replace(gone, benchmark=f"former {record.benchmark}")) if part.results]
+def _current_apart(record: Record, source: Mapping[str, str] | None, grader: str) -> list[Record]:
+    """A record, and apart from it the results for problems that have left its source, or from an earlier grader."""
+    parts = defaultdict(list)
+    for problem, result in record.results.items():
+        if result.grader != grader and not (_is_ours(result.grader) and _is_ours(grader)):
+            parts[f"former {record.benchmark}, graded by {result.grader}"].append(problem)
+        else:
+            parts["former " * (source is not None and problem not in source) + record.benchmark].append(problem)
+    return [replace(record.only(problems), benchmark=name) for name, problems in parts.items()]
+
+
+def _is_ours(grader: str) -> bool:
+    return grader.startswith("ttsprune ")
 
 
 def regraded(result: Result, gold: str | None) -> Result:
     """The result as today's grader judges its stored answers against the latest gold."""
     if gold is None or result.gold is None or result.grading == (gold, OUR_GRADER):
         return result
-    if not result.grader.startswith("ttsprune "):  # only the user's own function can say what its verdict is
+    if not _is_ours(result.grader):  # only the user's own function can say what its verdict is
         return result
     verdicts = [sample.answer and _verdict(sample.answer, gold) for sample in result.samples]
     samples = [

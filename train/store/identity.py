@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,13 +62,32 @@ def adapter_fingerprint(folder: Path, out: Path) -> str:
     return digest([file_hash(folder / "adapter_model.safetensors", out), acting])
 
 
-def code_digest(file: Path) -> str:
-    """A digest of a user's Python file, whatever its name, comments, docstrings and layout."""
-    tree = ast.parse(file.read_bytes())
+def code_digest(file: Path, module: str) -> str:
+    """A digest of a user's module and those beside it that it imports, whatever their comments and layout."""
+    root, files, texts = file.parents[module.count(".") + (file.stem == "__init__")], [file], []
+    for source in files:
+        tree = ast.parse(source.read_bytes())
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+                del node.body[0]
+        texts.append(ast.unparse(tree))
+        for path in _imported(tree, source, root):
+            top = path.relative_to(root).parts[:1] if path.is_relative_to(root) else ()
+            is_library = root.name.endswith("-packages") and top != (module.partition(".")[0],)
+            if top and top[0] not in ("train", "tts") and not is_library:
+                found = path.parent / f"{path.name}.py", path / "__init__.py"
+                files += [other for other in found if other.is_file() and other not in files]
+    return digest(texts)
+
+
+def _imported(tree: ast.Module, source: Path, root: Path) -> Iterator[Path]:
+    """Where each name that it imports would be, if that were a module under `root`."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            del node.body[0]
-    return digest([ast.unparse(tree)])
+        if isinstance(node, ast.Import):
+            yield from (root.joinpath(*alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = (source.parents[node.level - 1] if node.level else root).joinpath(*(node.module or "").split("."))
+            yield from (package, *(package / alias.name for alias in node.names))
 
 
 def file_hash(file: Path, out: Path) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from train.config.settings import Settings
 from train.errors import RunError
-from train.pipeline.migration import migrate
+from train.pipeline.migration import is_old, migrate
 from train.pipeline.plan import Later, Plan, describe
 from train.pipeline.prepare import prepare
 from train.pipeline.run import Run
@@ -35,6 +35,9 @@ def run_job(
     settings: Settings, sweep: bool = False, candidates: Mapping[str, Settings] | None = None, command: str = ""
 ) -> Row:
     """Do one job, or with `dry_run` describe it under the key `plan`. The last two arguments are for a race."""
+    if settings.dry_run and is_old(settings):
+        remedy = "any command without dry_run does that, such as task=status, and a dry run then shows what is reused"
+        return {"plan": f"{settings.out} would first be migrated from an older format; {remedy}."}
     migrate(settings)
     if settings.task in ("status", "clean"):
         return (upkeep.status if settings.task == "status" else upkeep.clean)(settings)
@@ -52,7 +55,7 @@ def _experiment(settings: Settings, sweep: bool, candidates: Mapping[str, Settin
     if settings.task == "doctor":
         return {"plan": "Each stage would be tried on random weights."} if settings.dry_run else doctor(settings)
     check_shipping(settings, sweep)
-    run, plan = with_matched_rate(prepare(settings)), Plan()
+    run, plan = with_matched_rate(prepare(settings, rivals=candidates.values())), Plan()
     if settings.task == "shorten":
         carry_out = shorten(run, plan, candidates, command)
     else:

@@ -145,7 +145,7 @@ def _completed(run: Run, arm: Record, problems: Sequence[Problem], suffix: str) 
     record = replace(arm, results=in_order, evaluation=table.name, grades=grades, left_out=left_out)
     if not run.settings.dry_run:
         save_record(out, record)
-        note_source(out, arm.benchmark, [problem.question for problem in run.problems.sources[arm.benchmark]])
+        note_source(out, arm.benchmark, {p.question: p.gold for p in run.problems.sources[arm.benchmark]})
     return record
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from statistics import fmean
 
 from train.config.settings import Settings
-from train.data.problems import Sets
+from train.data.problems import FOR_VALIDATION, Sets
 from train.errors import RunError, Unsuitable
 from train.export.cards import usage
 from train.pipeline import arms
@@ -25,8 +25,10 @@ from train.reporting.decision import Decision, confirm, decide, save_decision
 from train.reporting.intervals import problems_to_resolve, resolution
 from train.reporting.records import Record, load_records
 from train.reporting.tracking import track
-from train.store.files import Row
+from train.store.files import Row, digest
 from train.store.origin import Tuned
+
+_SHARED = ("out", "seed", "data", "traces", "max_traces", "evaluate", "grader", "match", "shorten", "dry_run")
 
 log = logging.getLogger(__name__)
 
@@ -79,11 +81,12 @@ def shorten(run: Run, plan: Plan, candidates: Mapping[str, Settings], command: s
     def test_once() -> Decision:
         decision, winner = choice()
         if not winner:  # so the test problems stay unseen
-            return decision
+            return replace(decision, settle=_settling(run, decision, command, cap()))
         tested = [record for arm in (base, *thinking_off, winner) for record in arm.records(cap(), problems.test)]
         for record in tested:  # the winner last, so that its figures are the run's
             plan.tracker.log_evaluation(record)
-        decision = confirm(decision, _with_those_of(run, tested), tested)
+        records = _with_those_of(run, tested)
+        decision = confirm(decision, records, _in_full(run, tested, records))
         return replace(decision, settle=_settling(run, decision, command, cap()))
 
     text = "test base, thinking off and the winner: COUNT responses"
@@ -94,20 +97,23 @@ def shorten(run: Run, plan: Plan, candidates: Mapping[str, Settings], command: s
     def carry_out() -> Row:
         log.info("%s\n", "\n".join([*plan.notes, f"With nothing stored, {bound(plan.steps)}"]))
         save_decision(settings.out, verdict())
-        return {"decision": settings.out / "decision.json"} | _ship(choice()[1], cap())
+        winner = None if verdict().ruled_out else choice()[1]
+        return {"decision": settings.out / "decision.json"} | _ship(winner, cap())
 
     return carry_out
 
 
 def _prepared(run: Run, text: str, settings: Settings, left: dict[str, str]) -> _Arm | None:
     """The candidate with its steps, or None with its reason in `left`."""
+    if changed := [key for key in _SHARED if getattr(settings, key) != getattr(run.settings, key)]:
+        raise RunError(f"shorten.candidates: '{text}' changes `{changed[0]}`, which all share")
     try:
         own, plan = replace(prepare(settings, run.problems), visited=run.visited), Plan()
     except Unsuitable as reason:
         left[text] = str(reason)
         return None
-    if arms.conditions(own) != arms.conditions(run) or settings.data != run.settings.data or own.grader != run.grader:
-        raise RunError(f"shorten.candidates: '{text}' changes the data, the model or its evaluation, which all share")
+    if arms.conditions(own) != arms.conditions(run):
+        raise RunError(f"shorten.candidates: '{text}' changes the model, its prompt or its engine, which all share")
     if settings.task == "train":
         return _Arm(own, add_training(own, plan), plan)
     if settings.task != "evaluate" or not (own.decoder or settings.model.adapter):
@@ -155,6 +161,14 @@ def _with_those_of(run: Run, records: list[Record]) -> list[Record]:
     return load_records(run.settings.out) + records * run.settings.dry_run
 
 
+def _in_full(run: Run, tested: list[Record], records: list[Record]) -> list[Record]:
+    """The tested arms on every test problem that they have answered, so that a smaller test cannot overrule that."""
+    chosen_on = {digest(problem.question) for problems in run.problems.validation.values() for problem in problems}
+    keys = {record.key for record in tested}
+    whole = {record.key: record for record in records if record.key in keys}.values()
+    return [record.only(problem for problem in record.results if problem not in chosen_on) for record in whole]
+
+
 def _what_can_be_shown(settings: Settings, validation: int, test: int) -> str:
     tolerance = settings.shorten.tolerance
     needed = f"; {100 * tolerance:g} points needs about {problems_to_resolve(tolerance):,}" if tolerance else ""
@@ -166,14 +180,22 @@ def _what_can_be_shown(settings: Settings, validation: int, test: int) -> str:
 
 def _settling(run: Run, decision: Decision, command: str, cap: int) -> str | None:
     """The same command with more test problems or a higher cap, where either could confirm the choice."""
-    if decision.confirmed or not (test := decision.test) or test.with_caps.high < -decision.tolerance:
+    settings, tolerance, higher_cap = run.settings, decision.tolerance, f"{command} evaluate.max_tokens={2 * cap}"
+    if not (test := decision.test):  # base's capped responses may be all that rules the nearest arm out
+        change = decision.nearest and decision.nearest.change
+        return higher_cap if change and change.least < -tolerance <= change.accuracy.value else None
+    if decision.confirmed or decision.ruled_out:
         return None
-    if test.accuracy.low >= -decision.tolerance:
-        return f"{command} evaluate.max_tokens={2 * cap}"
-    needed = max(decision.problems_needed or problems_to_resolve(decision.tolerance or 0.01), 2 * test.n)
-    each, there = math.ceil(needed / len(run.problems.test)), test.n + run.problems.spare
-    larger = f"{command} data.test_size={each} data.validation_size={run.settings.validation_size or each}"
-    return larger + f"  # first add rows: the data has {there:,} of those {needed:,} test problems" * (there < needed)
+    if test.accuracy.low >= -tolerance:
+        return higher_cap
+    needed = max(decision.problems_needed or problems_to_resolve(tolerance or 0.01), 2 * test.n)
+    lacking = needed - sum(map(len, run.problems.test.values())) - run.problems.spare
+    larger = f"{command} data.test_size={needed} data.validation_size={settings.validation_size or needed}"
+    if lacking <= 0:
+        return larger
+    # In a file of their own, because rows added to one that trains would change the adapter.
+    sources = shlex.quote(f"data.test=[{','.join(settings.data.test or settings.data.train_sources)},MORE]")
+    return f"{larger} {sources}  # MORE is a file of about {math.ceil(lacking / (1 - FOR_VALIDATION)):,} new problems"
 
 
 def _ship(winner: _Arm | None, cap: int) -> Row:
