@@ -138,7 +138,7 @@ def test_a_users_method_is_one_function_and_editing_it_redoes_the_rows(smoke, ou
     monkeypatch.syspath_prepend(tmp_path)
     source = "def shortest(example, context):\n"
     source += "    return example.without_lowest([len(step) for step in example.steps], context.rate)\n"
-    for text in (source, source + "# edited\n"):
+    for text in (source, source + "# a comment\n", source.replace("len(", "-len(")):
         (tmp_path / "mine.py").write_text(text)
         run_here(*smoke, "method=random", "method.name=mine", "method.function=mine.shortest", "sft.steps=1")
     assert len(stages(out, "dataset")) == 2

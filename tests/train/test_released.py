@@ -107,6 +107,13 @@ def test_a_stored_folder_opens_whole(stored):
         assert [tts.prune(tts.ScoredTrace.from_dict(row), 0.5) for row in read_jsonl(file)] == expected
 
 
+@pytest.mark.parametrize("stored", [2], indirect=True)
+def test_a_dry_run_leaves_an_old_folder_as_the_release_can_read_it(job, stored):
+    before = {file: file.read_bytes() for file in stored.rglob("*.json")}
+    assert "would first be migrated" in run_here(*job, "dry_run=true")["plan"]
+    assert {file: file.read_bytes() for file in stored.rglob("*.json")} == before
+
+
 def test_a_stored_folder_is_reused_without_loading_a_model(job, stored, monkeypatch):
     monkeypatch.setattr("train.models.loading.load_weights", None)
     [adapter] = stored.glob("sft-*/adapter")

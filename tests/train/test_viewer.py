@@ -8,14 +8,17 @@ from dataclasses import asdict, replace
 import pytest
 
 from tests.records import record
+from tests.runs import settings_for
 from tests.scored import scored_trace
+from train.data.problems import Problems
+from train.pipeline.run import Run
 from train.reporting import problems
 from train.reporting.comparison import compare
 from train.reporting.findings import Finding
 from train.reporting.records import load_records, save_record
 from train.reporting.report import write_report
 from train.store.files import digest, read_jsonl, write_json, write_jsonl
-from train.store.stage import Stage
+from train.store.table import Table
 from train.studies.scores import analyze
 from tts import prune, prune_chain
 from tts.pruning.removal import remove_steps
@@ -78,8 +81,9 @@ def write_evaluation(out, method, seed, benchmark):
 def folder(tmp_path_factory):
     out = tmp_path_factory.mktemp("report")
     for seed in (0, 1):
-        write_jsonl(out / f"score-{seed}" / "rows.jsonl", [trace.to_dict() for trace in scored(seed)])
-        stage = analyze(out, Stage(out / f"score-{seed}", {"n": 3}))
+        rows = [trace.to_dict() | {"key": trace.question} for trace in scored(seed)]
+        run = Run(settings_for("model.name=unused", f"out={out}"), Problems([], {}))
+        stage = analyze(run, Table(out / f"score-{seed}", rows))
         write_json(out / "findings" / f"{seed}.json", asdict(Finding(stage.folder.name, f"run {seed}", stage.summary)))
         for method, rewrite in METHODS.items():
             rows = [

@@ -203,7 +203,9 @@ def read_all(folder: Path, kind: type[Stored], pattern: str = "[!.]*.json") -> l
     adapter, found = TypeAdapter(kind), []
     for file in sorted(folder.glob(pattern)):
         try:
-            found.append(adapter.validate_python(read_json(file)))
+            found.append(stored := adapter.validate_python(read_json(file)))
+            if isinstance(stored, Record) and not stored.results:
+                raise ValueError("a stored record has a result")
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise RunError(f"{file} is empty or damaged; delete it, and its job writes it again") from error
     return found

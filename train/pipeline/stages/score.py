@@ -102,6 +102,7 @@ def _tell(summary: Row) -> None:
         cause = {
             "too_long": "too long for the model's context or our step limit",
             "no_answer": "without an answer to measure",
+            "control_token": "holding one of the model's control tokens",
         }[reason]
         log.warning("%d of %d traces were skipped as %s", count, summary["n"], cause)
     if not summary["steps"]:
