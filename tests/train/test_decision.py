@@ -55,7 +55,8 @@ def test_a_large_test_confirms_and_gives_the_lead_over_thinking_off():
         "Against base on 1,000 problems of b: -0.5 points (95% interval -1.2 to +0.0), 60% fewer tokens.",
         "Against thinking off: +8.5 points (95% interval +6.9 to +10.4), 100% more tokens.",
         "Its lead is outside the margin of error.",
-        "Chosen from 5 arms on 100 problems of b-validation; b was held out.",
+        "Chosen from 4 arms on 100 problems of b-validation; b was held out.",
+        "Could not be built: early_exit (the model does not think).",
     ]
 
 

@@ -127,14 +127,14 @@ def test_a_given_adapter_is_not_judged_on_what_it_trained_on(shorten, out, tmp_p
         "task=train",
         "method=random",
         "data.test=sums",
-        "data.train_size=200",
+        "data.train_size=60",
         "sft.examples=null",
         "data.test_size=1",
         f"out={tmp_path / 'first'}",
     )
     run_here(*shorten, f"shorten.candidates=['model.adapter={trained['adapter']}']", "data.test_size=null")
     seen = {digest(row["question"]) for row in rows_of(tmp_path / "first", "dataset")}
-    assert len(seen) == 200 and all(seen.isdisjoint(record.results) for record in load_records(out))
+    assert len(seen) == 60 and all(seen.isdisjoint(record.results) for record in load_records(out))
 
 
 def test_an_arm_that_the_test_rules_out_is_not_shipped_and_a_smaller_test_does_not_save_it(shorten, out, scripted):

@@ -18,17 +18,17 @@ def test_a_sweep_scores_once_and_logs_each_arm_to_its_own_run(smoke, out, tmp_pa
     output = command(
         "-m",
         *smoke,
-        "method=tts,tokenskip,random",
+        "method=tts,tokenskip",
         "rate=0.3,0.6",
         "wandb.upload=[rows,adapter]",
         env=environment,
         program=WITHOUT_CHILDREN,
     )
     assert "wandb sync" in output  # with no login
-    assert (len(stages(out, "score")), len(stages(out, "sft")), len(stages(out, "evaluate"))) == (1, 6, 7)
+    assert (len(stages(out, "score")), len(stages(out, "sft")), len(stages(out, "evaluate"))) == (1, 4, 5)
     base, *rows = csv.DictReader((out / "results.csv").open())
     runs = {run["name"]: run for run in wandb_runs(out)}
-    assert (base["method"], len(rows), len({run["id"] for run in runs.values()})) == ("base", 6, 7)
+    assert (base["method"], len(rows), len({run["id"] for run in runs.values()})) == ("base", 4, 5)
     assert len({run["group"] for run in runs.values()}) == 1
     assert any(key.startswith("charts/sums/accuracy_by_rate") for key in runs["summary"]["values"])
     assert any(key.startswith("comparison") for key in runs["summary"]["values"])

@@ -1,5 +1,6 @@
 """The `ttsprune` command: Hydra composes each job, and this file alone knows that."""
 
+import gc
 import logging
 import os
 import re
@@ -74,6 +75,7 @@ def _ask_for_resources(config: DictConfig) -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is handled like Ctrl-C
     os.environ["PYTHONSAFEPATH"] = "1"  # or a child would import the working folder's train.py in place of our package
+    gc.set_threshold(100_000)  # imports and rows make many objects and few cycles, and this process holds no tensors
     if "--version" in sys.argv[1:]:  # Hydra would print its own
         print(f"ttsprune {version('ttsprune')}")
         return

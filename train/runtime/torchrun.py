@@ -1,5 +1,6 @@
 """torchrun, less the traceback of its own that would bury a worker's error."""
 
+import gc
 import signal
 import sys
 from functools import partial
@@ -16,6 +17,7 @@ def culprit(error: ChildFailedError) -> int:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # or the exit spends a second on collecting torch's modules
     # Nodes finish their shares at different times, and by default the first waits only 5 minutes for the rest.
     api.LocalElasticAgent = partial(api.LocalElasticAgent, exit_barrier_timeout=7 * 86400)  # type: ignore[misc,assignment]
     try:

@@ -1,6 +1,7 @@
 """The entry point of each child process: `python -m train.runtime.worker SPEC INBOX`."""
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -50,6 +51,7 @@ def main() -> None:
     while spec_file:
         _work(Path(spec_file), rank, world_size)
         spec_file = inbox and _next_spec(Path(inbox), rank)
+    gc.freeze()  # or the exit spends a second on collecting torch's modules
 
 
 def _next_spec(inbox: Path, rank: int) -> str:
