@@ -1,11 +1,13 @@
 import re
 import shutil
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 
 from tests.runs import command, run_here, stages
 from train.errors import RunError
+from train.pipeline.plan import Cost, Plan
 
 QUICK = ["sft.steps=1", "sft.batch_size=2", "evaluate.max_tokens=2"]
 RANDOM = [*QUICK, "method=random"]
@@ -104,3 +106,13 @@ def test_the_command_prints_a_plan_for_each_job_and_no_report(smoke, out):
 
 def test_the_version_is_ours():
     assert command("--version") == f"ttsprune {version('ttsprune')}\n"
+
+
+def test_the_time_left_follows_the_pace_of_a_step_without_the_candidates_that_it_trained(monkeypatch, caplog):
+    minutes, plan = [], Plan()
+    monkeypatch.setattr("train.pipeline.plan.time", SimpleNamespace(monotonic=lambda: 60 * sum(minutes)))
+    train = Plan(part_of=plan).add("sft", "", lambda: minutes.append(30), Cost("sft", 1, 1))
+    race = plan.add("race", "", lambda: (train(), minutes.append(2)), Cost("generate", 10, 1))
+    plan.add("test", "", list, Cost("generate", 40, 1))
+    race()
+    assert caplog.messages == ["  sft took 30.0 minutes", "  race took 2.0 minutes; roughly 8 minutes are left"]

@@ -51,17 +51,19 @@ class Plan:
     tracker: Tracker = field(default_factory=Tracker)
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what else the user should know beforehand
+    part_of: "Plan | None" = None  # the job's plan, where this is a candidate's
     _seconds: dict[Step, float] = field(default_factory=dict)  # of each step that is done, without those it needed
 
     def add(self, stage: str, text: str, do: Later[Result], *costs: Cost) -> Later[Result]:
         """Add a step, and return the function that gives its result."""
 
         def timed() -> Result:
-            start, before = time.monotonic(), sum(self._seconds.values())
+            job = self.part_of or self
+            start, before = time.monotonic(), sum(job._seconds.values())
             result = do()
-            self._seconds[step] = time.monotonic() - start - (sum(self._seconds.values()) - before)
-            if self._seconds[step] > _WORTH_TIMING:
-                log.info("  %s took %.1f minutes%s", stage, self._seconds[step] / 60, self._time_left())
+            job._seconds[step] = time.monotonic() - start - (sum(job._seconds.values()) - before)
+            if job._seconds[step] > _WORTH_TIMING:
+                log.info("  %s took %.1f minutes%s", stage, job._seconds[step] / 60, job._time_left())
             return result
 
         self.steps.append(step := Step(stage, text, later := cache(timed), costs))
@@ -72,7 +74,6 @@ class Plan:
         timed = [(step.costs[0], seconds) for step, seconds in self._seconds.items() if step.costs]
         paces = {cost.work: seconds / cost.total for cost, seconds in timed if seconds > _WORTH_TIMING}
         left = [step for step in self.steps if step.costs and step not in self._seconds]
-        left = [step for step in left if not step.result.cache_info().currsize]  # a candidate's own plan ran those
         seconds = sum(step.costs[0].total * paces.get(step.costs[0].work, 0) for step in left)
         untimed = " and ".join(dict.fromkeys(step.stage for step in left if step.costs[0].work not in paces))
         return f"; roughly {seconds / 60:.0f} minutes are left{untimed and f', besides {untimed}'}" if seconds else ""

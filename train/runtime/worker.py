@@ -48,6 +48,7 @@ def main() -> None:
     logging.getLogger("train").addHandler(logging.StreamHandler())
     logging.getLogger("train").setLevel(logging.WARNING if rank else logging.INFO)
     logging.getLogger("train").propagate = False
+    logging.getLogger("bitsandbytes.backends.cpu").setLevel(logging.ERROR)  # it warns whenever PEFT imports it
     while spec_file:
         _work(Path(spec_file), rank, world_size)
         spec_file = inbox and _next_spec(Path(inbox), rank)

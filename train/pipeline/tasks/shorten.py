@@ -50,7 +50,9 @@ def shorten(run: Run, plan: Plan, candidates: Mapping[str, Settings], command: s
     """`candidates` are the settings of each entry of `shorten.candidates`, and `command` is the one that ran."""
     settings, problems, limit = run.settings, run.problems, _cap_limit(run.settings)
     base, left = _Arm(run), dict[str, str]()
-    entrants = {text: arm for text, own in candidates.items() if (arm := _prepared(run, text, own, left))}
+    entrants = {
+        text: arm for text, own in candidates.items() if (arm := _prepared(run, Plan(part_of=plan), text, own, left))
+    }
     validation, test = (sum(map(len, sets.values())) for sets in (problems.validation, problems.test))
 
     def cost(count: int, arms: int) -> Cost:
@@ -103,12 +105,12 @@ def shorten(run: Run, plan: Plan, candidates: Mapping[str, Settings], command: s
     return carry_out
 
 
-def _prepared(run: Run, text: str, settings: Settings, left: dict[str, str]) -> _Arm | None:
+def _prepared(run: Run, plan: Plan, text: str, settings: Settings, left: dict[str, str]) -> _Arm | None:
     """The candidate with its steps, or None with its reason in `left`."""
     if changed := [key for key in _SHARED if getattr(settings, key) != getattr(run.settings, key)]:
         raise RunError(f"shorten.candidates: '{text}' changes `{changed[0]}`, which all share")
     try:
-        own, plan = replace(prepare(settings, run.problems), visited=run.visited), Plan()
+        own = replace(prepare(settings, run.problems), visited=run.visited)
     except Unsuitable as reason:
         left[text] = str(reason)
         return None
