@@ -49,6 +49,17 @@ def test_python_snippets_run(tmp_path, monkeypatch, capsys):
     assert len(names["before"]) == len(names["target"]) and names["trainer"].reward_funcs == [names["reward"]]
 
 
+def test_the_methods_examples_prune_on_the_real_model(small_model, monkeypatch, capsys):
+    monkeypatch.setattr("transformers.AutoModelForCausalLM.from_pretrained", lambda *_, **__: small_model)
+    exec("".join(blocks("method", "python")), {})
+    assert capsys.readouterr().out.splitlines()[-4:] == [
+        "6 * 7 = 42. 42 + 1 = 43. The answer is 43.",
+        "6 * 7 = 42. 42 + 1 = 43. So the result is 43.",
+        "",
+        "The answer is $\\boxed{43}$.",
+    ]
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if "ttsprune " in "".join(blocks(page, "bash"))])
 def test_commands_compose(page, tmp_path):
     (tmp_path / "recipe").mkdir()
