@@ -77,6 +77,7 @@ shorten:
     - method=tts_core rate=0.35
     - method=tts_core rate=0.35 model.adapter_scale=0.5
     - method=tts_core rate=0
+    - method=st_icl
 
 generate:
   max_tokens: 8192

@@ -6,7 +6,10 @@ class RunError(Exception):
 
 
 class Unsuitable(RunError):
-    """An arm cannot be built for this model or data. Nothing is broken, so a race goes on without it."""
+    """An arm cannot be built for this model or data. Nothing is broken, so a race goes on without it.
+
+    The message becomes part of the verdict, which is published, so it names no local path.
+    """
 
 
 class Outgrown(RunError):

@@ -83,6 +83,13 @@ def test_where_thinking_off_is_enough_it_says_so_and_no_other_arm_sees_the_test(
     assert caplog.text.index("20 test problems resolve about") < caplog.text.index("rows to compute")
 
 
+def test_every_default_candidate_runs_or_says_why_not(shorten, out):
+    run_here(*shorten[:-1], "data.train_size=2", "data.validation_size=2", "evaluate.max_tokens=600")
+    candidates = load_decision(out).candidates
+    assert len(candidates) == 7 and all(candidate.keys or candidate.left for candidate in candidates)
+    assert {"no_think", "budget", "early_exit", "st_icl"} <= {record.method for record in load_records(out)}
+
+
 def test_a_trained_winner_is_shipped_and_the_settling_command_pays_only_for_new_problems(
     shorten, out, scripted, thinker
 ):
@@ -117,6 +124,7 @@ def test_where_nothing_qualifies_the_test_stays_unseen_and_what_cannot_be_built_
     reasons = " | ".join(candidate.left for candidate in decision.candidates)
     assert decision.chosen is None and "The nearest is random 0.5" in decision.sentences()[1]
     assert "no thinking to switch off" in reasons and "never settled" in reasons
+    assert str(out) not in reasons  # cards and W&B get them
     assert {record.benchmark for record in load_records(out)} == {"own-validation"}
     assert "Judged from 1 arm on" in decision.sentences()[-2] and "never settled" in decision.sentences()[-1]
 

@@ -26,7 +26,7 @@ def plain(task: Task) -> Dialogue:
 def no_think(task: Task) -> Dialogue:
     """Sample with the template's thinking switched off."""
     if not task.chat.thinks:
-        raise Unsuitable("decode=no_think: this model's prompt shows no thinking to switch off; see model.markers")
+        raise Unsuitable("this model's prompt shows no thinking to switch off; see model.markers")
     return plain(replace(task, chat=task.chat.without_thinking()))
 
 

@@ -74,8 +74,8 @@ def check_pruned(run: Run, rows: Stage) -> None:
     else:
         return
     raise Unsuitable(
-        f"method={method.name} pruned none of the {summary['rows']} responses: {cause}. Read them in {rows.folder}; "
-        "to train on them as they are, use method=unpruned."
+        f"method={method.name} pruned none of the {summary['rows']} responses: {cause}. "
+        f"Read them in {rows.folder.name}; to train on them as they are, use method=unpruned."
     )
 
 
@@ -177,7 +177,7 @@ def _summarize(rows: list[Row], dropped: list[Row], chat: ChatFormat) -> Row:
 def _tell(summary: Row) -> None:
     log.info(
         "  %d training rows, from %.0f to %.0f tokens on average (%.0f%% removed)",
-        *(summary["rows"], summary["original_tokens"], summary["tokens"], 100 * summary["achieved_rate"]),
+        *(summary["rows"], summary["original_tokens"], summary["tokens"], round(100 * summary["achieved_rate"])),
     )
     log.info("  %.0f%% of their steps use a number that nothing before provides", 100 * summary["ungrounded"])
     for reason, count in summary["dropped"].items():

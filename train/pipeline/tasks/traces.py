@@ -30,8 +30,8 @@ def correct_traces(graded: Graded, or_unfinished: bool = False) -> list[Trace]:
     if not usable:
         raise Unsuitable(
             f"no correct response among {len(graded.traces)} ({sum(not trace.finished for trace in graded.traces)} "
-            f"were cut off), so there is nothing to train on or study. Read them in {graded.folder}; a stronger "
-            "model, easier problems or a higher generate.max_tokens may help."
+            f"were cut off), so there is nothing to train on or study. Read them in {graded.folder.name}; "
+            "a stronger model, easier problems or a higher generate.max_tokens may help."
         )
     return usable
 
