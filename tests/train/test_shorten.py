@@ -126,7 +126,8 @@ def test_where_nothing_qualifies_the_test_stays_unseen_and_what_cannot_be_built_
     assert "no thinking to switch off" in reasons and "never settled" in reasons
     assert str(out) not in reasons  # cards and W&B get them
     assert {record.benchmark for record in load_records(out)} == {"own-validation"}
-    assert "Judged from 1 arm on" in decision.sentences()[-2] and "never settled" in decision.sentences()[-1]
+    judged, *unbuilt = decision.sentences()[-3:]
+    assert "Judged from 1 arm on" in judged and "never settled" in " ".join(unbuilt)
 
 
 def test_a_given_adapter_is_not_judged_on_what_it_trained_on(shorten, out, tmp_path):

@@ -94,8 +94,11 @@ class Decision:
                 said += [f"The nearest is {nearest.name}: {change.described()}.", *self._cautions()]
                 said.append(f"{change.n:,} problems resolve about {100 * resolution(change.n):.0f} points.")
             said.append(f"Judged {basis} on {', '.join(self.chosen_on)}.")
-        if unbuilt := [candidate for candidate in self.candidates if not candidate.keys]:
-            said.append(f"Could not be built: {'; '.join(f'{c.name} ({c.left})' for c in unbuilt)}.")
+        unbuilt = dict[str, list[str]]()
+        for candidate in self.candidates:
+            if not candidate.keys:  # the cause alone; its remedy is in `left`
+                unbuilt.setdefault(str(candidate.left).partition(". ")[0], []).append(candidate.name)
+        said += [f"Could not be built: {', '.join(names)} ({cause})." for cause, names in unbuilt.items()]
         return said + [f"To settle it: {self.settle}"] * bool(self.settle and not self.confirmed)
 
     def _verdict(self, name: str, change: Change, limit: str) -> list[str]:
