@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -21,6 +21,8 @@ from train.store.files import ROWS, Row, digest, read_json, read_jsonl, write_js
 from tts.grading.grade import GRADER_VERSION, Verdict, compare, gold_answer
 
 Stored = TypeVar("Stored")
+
+_adapter: Any = cache(TypeAdapter)
 
 OUR_GRADER = f"ttsprune {GRADER_VERSION}"
 
@@ -200,15 +202,18 @@ def read_responses(out: Path, record: Record) -> dict[str, list[Row]]:
 
 def read_all(folder: Path, kind: type[Stored], pattern: str = "[!.]*.json") -> list[Stored]:
     """Each JSON file of a folder as the dataclass `kind`."""
-    adapter, found = TypeAdapter(kind), []
-    for file in sorted(folder.glob(pattern)):
-        try:
-            found.append(stored := adapter.validate_python(read_json(file)))
-            if isinstance(stored, Record) and not stored.results:
-                raise ValueError("a stored record has a result")
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise RunError(f"{file} is empty or damaged; delete it, and its job writes it again") from error
-    return found
+    return [_read(file, _adapter(kind), hash(file.read_bytes())) for file in sorted(folder.glob(pattern))]
+
+
+@cache  # a job reads its records several times
+def _read(file: Path, adapter: TypeAdapter[Any], _content: int) -> Any:
+    try:
+        stored = adapter.validate_python(read_json(file))
+        if isinstance(stored, Record) and not stored.results:
+            raise ValueError("a stored record has a result")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise RunError(f"{file} is empty or damaged; delete it, and its job writes it again") from error
+    return stored
 
 
 def _merged(pieces: list[Record]) -> list[Record]:
