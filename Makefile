@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/ttsprune recipe=demo task=shorten
 
+# Three workers fill two cores, since many tests wait for child processes.
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
@@ -19,5 +20,5 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install $(PIP_FLAGS) --constraint constraints.txt --editable ".[dev]"
 	touch $@
