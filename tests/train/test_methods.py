@@ -145,6 +145,7 @@ def test_a_users_method_is_one_function_and_editing_it_redoes_the_rows(smoke, ou
     assert results_of(out)[1]["method"] == "mine"
 
 
+@pytest.mark.slow
 def test_tokenskip_keeps_its_share_of_tokens_and_damages_nothing(small_tokenizer):
     text = "So the area of the circle is 3.14 times \\frac{1}{2} of the radius, which we have already worked out. " * 40
     chat = ChatFormat(small_tokenizer)
@@ -170,6 +171,7 @@ def test_published_tokenskip_trains_once_and_is_told_its_ratio(smoke, out):
     assert ratios <= {"0.5", "0.6", "0.7", "0.8", "0.9"}
 
 
+@pytest.mark.slow
 def test_st_icl_samples_after_exemplars_and_trains_on_the_shortest_without_them(
     out, tmp_path, small_tokenizer, monkeypatch
 ):
