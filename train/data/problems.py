@@ -56,12 +56,14 @@ def load_problems(settings: Settings, was_trained_on: Callable[[str], bool] | No
     data, reader, needs_gold = settings.data, Reader(settings.data.columns), not settings.grader.function
 
     def read(key: str, name: str, split: str) -> _Source:
-        return _in_order(reader.problems(key, name, split, needs_gold=needs_gold), name, data.seed)
+        graded = needs_gold and not (settings.settles and data.test and key == "data.train")
+        return _in_order(reader.problems(key, name, split, needs_gold=graded), name, data.seed)
 
     names = data.train_sources
     if settings.task == "evaluate" and data.test:
         names = tuple(name for name in names if name in data.test)
-    traces = settings.traces and reader.traces("traces", settings.traces, needs_gold and settings.task != "score")
+    ungraded = settings.task == "score" or settings.settles
+    traces = settings.traces and reader.traces("traces", settings.traces, needs_gold and not ungraded)
     trained = {} if traces else {name: read("data.train", name, "train") for name in names}
     tested = {name: read("data.test", name, "test") for name in data.test} if settings.evaluates else {}
     if settings.evaluates and not data.test:

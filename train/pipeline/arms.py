@@ -99,6 +99,8 @@ def training(run: Run) -> Row:
         shaping |= flatten({"sft": settings.sft.recipe(), "method": run.method})
         shaping["generate.max_tokens"] = settings.generate.max_tokens
         shaping |= settings.model_dump(include={"rounds", "rate_unit"}, exclude_defaults=True)
+        if start := settings.model.adapter if settings.settles else None:
+            shaping["start"] = adapter_fingerprint(start, settings.out)
         if run.objective:
             own = {key: value for key, value in run.objective.items() if key != "function"}
             shaping |= {"objective": settings.objective.name, **flatten({"objective": own})}

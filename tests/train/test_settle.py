@@ -1,0 +1,176 @@
+import random
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+from peft import PeftModel
+
+from tests.ranks import train_on_ranks
+from tests.runs import assert_same_adapter, rows_of, run_here, stages, summary_of, traces, write_rows
+from tests.tiny import QUESTION, VOCAB, native_response, tiny_model, tiny_tokenizer
+from train.errors import RunError
+from train.methods import settle
+from train.reporting.records import load_records
+from train.store.files import read_json, read_jsonl
+from tts import Scorer, UnscorableTrace
+
+TOKENIZER = tiny_tokenizer("qwen3")
+CLOSING = TOKENIZER.convert_tokens_to_ids("</think>")
+
+
+def example(response, finished=True, measured=None):
+    return SimpleNamespace(question=QUESTION, response=response, finished=finished, measured=measured)
+
+
+@pytest.fixture
+def last_number(monkeypatch):
+    """Readouts that give the last sum so far, since a random model's never settle."""
+
+    def early_exits(scorer, runner, tips, drafts):
+        def text(node):
+            return "" if node < 0 else text(runner.tree.parents[node]) + TOKENIZER.decode(runner.tree.tokens[node])
+
+        return [text(tip).rpartition("= ")[2].partition(".")[0][:3] for tip in tips]
+
+    monkeypatch.setattr(Scorer, "early_exits", early_exits)
+
+
+@pytest.fixture
+def settling(thinker, tmp_path, out, last_number):
+    """Responses without golds."""
+    rows = [{"question": row["question"], "response": row["response"]} for row in traces(template="qwen3")]
+    file = write_rows(tmp_path / "bare.jsonl", rows)
+    return ["recipe=smoke", f"model.name={thinker}", f"traces={file}", "objective=settle", f"out={out}"]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [
+        (["So", ".\n\n", "Then", ".", " Wait", ",", " wait", ".\n\n", "Wait"], [2, 4, 8]),
+        (["So", "\n", "\n", "\n", "Then", "\n", "x", "\n\n"], [4]),
+    ],
+)
+def test_a_boundary_comes_before_each_paragraph_and_each_doubt(pieces, expected):
+    assert settle.boundaries(pieces) == expected
+
+
+@pytest.mark.parametrize(("family", "bias"), [("llama", 2.5), ("qwen3_5_text", 3.0)])
+def test_readouts_in_one_tree_are_those_of_each_prefix_alone(family, bias, monkeypatch):
+    monkeypatch.setattr(settle, "_AT_ONCE", 2)
+    model, brace = tiny_model(family), torch.zeros(VOCAB)
+    brace[TOKENIZER.convert_tokens_to_ids("}")] = bias  # so that its answers end
+    model.lm_head.register_forward_hook(lambda _, __, logits: logits + brace)
+    scorer = Scorer(model, TOKENIZER, pass_tokens=48)
+    paragraphs = ["<think>\nOkay.\n\n", "So 15 + 9 = 24.\n\n", "Then 24 - 5 = 19.", " Wait, yes.\n\n", "It is 19.\n"]
+    read = settle.read_out(example("".join(paragraphs) + "</think>\n\nSo \\boxed{19}."), scorer)
+    alone = []
+    for count in range(1, 6):
+        runner, context = scorer.new_runner(), scorer.chat.prompt(QUESTION) + "".join(paragraphs[:count])
+        alone += scorer.early_exits(runner, [runner.tree.extend(-1, scorer.chat.encode(context))], [None])
+    assert read["answers"] == alone
+    assert len(set(alone)) > 2
+    cut_off = settle.read_out(example("".join(paragraphs), finished=False), scorer)
+    assert (cut_off["answers"], cut_off["ended"]) == (alone[:-1], False)
+    with pytest.raises(UnscorableTrace, match="no thinking"):
+        settle.read_out(example("So 24.\n\nThen \\boxed{19}."), scorer)
+
+
+def test_a_stop_is_where_no_later_readout_differs_and_a_capped_response_has_none():
+    rng, values = random.Random(0), {"0.5": 0.5, "\\frac{1}{2}": 0.5, "7": 7, None: None}
+    for _ in range(200):
+        answers = [*rng.choices(list(values), k=rng.randrange(6)), rng.choice(["0.5", "7"])]
+        places = list(range(len(answers)))
+        stable = [place for place in places if len({values[answer] for answer in answers[place:]}) == 1]
+        for ended in (True, False):
+            row = settle.label(example("", measured={"places": places, "answers": answers, "ended": ended}), None)
+            assert (row.go_on, list(row.stop)) == (places[: stable[0]], stable * ended)
+    assert settle.label(example("", measured={"places": [1], "answers": [None], "ended": True}), None).dropped
+
+
+@torch.no_grad()
+def predictions(model, row):
+    """For each token of the response, the distribution that it was drawn from."""
+    return model(torch.tensor([row["input_ids"]])).logits[0, row["prompt_tokens"] - 1 : -1].double().softmax(-1)
+
+
+def losses(model, start, row):
+    now, before = predictions(model, row), predictions(start, row)
+    closing = now[:, CLOSING]
+    decision = -(0.1 * closing[row["stop"]].log().sum() + (1 - closing[row["go_on"]]).log().sum())
+    others = [index for index in range(len(now)) if index not in row["stop"] + row["go_on"]]
+    drift = (before * (before / now).log()).sum(-1)[others].mean()
+    return decision.item() / len(row["stop"] + row["go_on"]), drift.item()
+
+
+def test_it_learns_to_stop_where_the_answer_settled_and_its_loss_is_the_stated_one(settling, out):
+    options = [*settling, "sft.learning_rate=2e-2", "sft.schedule=constant_with_warmup", "sft.warmup=0"]
+    adapter = run_here(*options, "sft.steps=12")["adapter"]
+    rows = rows_of(out, "dataset")
+    base, tuned = tiny_model(), PeftModel.from_pretrained(tiny_model(), adapter)
+    for row in rows:
+        response = row["input_ids"][row["prompt_tokens"] :]
+        following = [TOKENIZER.decode(response[place:]) for place in row["stop"]]
+        assert [text[:8] for text in following] == [" Wait, l", "</think>"]
+        closing = predictions(tuned, row)[:, CLOSING]
+        assert closing[row["stop"]].min() > 5 * closing[row["go_on"]].max()
+    saved = sum(row["stop"][1] - row["stop"][0] for row in rows) / sum(row["tokens"] for row in rows)
+    assert summary_of(out, "dataset")["achieved_rate"] == pytest.approx(saved)
+    step = read_jsonl(run_here(*options, "sft.steps=13")["adapter"].parent / "log.jsonl")[-1]
+    decision, drift = torch.tensor([losses(tuned, base, row) for row in rows]).mean(0).tolist()
+    assert (step["loss"], step["kl"]) == pytest.approx((decision + 0.2 * drift, drift), rel=1e-3)
+    assert [record.method for record in load_records(out)] == ["base", "settle", "settle"]
+
+
+@pytest.mark.slow
+def test_it_trains_on_from_an_adapter_whose_own_responses_it_labels_and_holds_to(
+    thinker, out, tmp_path, scripted, last_number
+):
+    def text(question, prompt, tuned):
+        reasoning = "Okay.\n\n" * (1 if tuned else 3) + "So 5 + 6 = 11.\n\nHmm. Wait, yes.\n"
+        return native_response("qwen3", reasoning, f"So \\boxed{{{scripted.answer(question)}}}.")
+
+    scripted.text = text
+    options = ["recipe=smoke", f"model.name={thinker}", f"out={out}", "evaluate.max_tokens=99"]
+    start = run_here(*options, "method=unpruned", "sft.learning_rate=2e-2")["adapter"]
+    bare = write_rows(tmp_path / "questions.jsonl", [{"question": f"Name a prime above {n}0."} for n in range(1, 6)])
+    options += ["objective=settle", f"model.adapter={start}", f"data.train={bare}", "data.test=sums"]
+    adapter = run_here(*options)["adapter"]
+    record = max(load_records(out), key=lambda record: record.method == "settle")
+    rows = read_jsonl(out / record.dataset / "rows.jsonl")
+    assert [row["response"].count("Okay") for row in rows] == [1] * 5
+    first, *_, last = read_jsonl(adapter.parent / "log.jsonl")
+    assert first["kl"] == pytest.approx(0, abs=1e-6)
+    assert last["kl"] > 1e-5
+    assert "start" in record.training
+    assert set(read_json(start / "ttsprune.json")["seen"]) < set(read_json(adapter / "ttsprune.json")["seen"])
+    assert not (adapter / "ref").exists()
+
+
+@pytest.mark.parametrize(("launch", "trains_on"), [("zero2", False), ("zero3", False), ("zero3", True)])
+def test_two_ranks_give_the_adapter_of_one_process(launch, trains_on, settling, out, monkeypatch):
+    single = out.with_name("single")
+    if trains_on:
+        settling += [f"model.adapter={run_here(*settling, f'out={out.with_name(launch)}')['adapter']}"]
+    run_here(*settling, f"out={single}")
+    shutil.copytree(single, out, ignore=shutil.ignore_patterns("sft-*"))
+    monkeypatch.setattr("train.runtime.launch.run_worker", train_on_ranks)
+    run_here(*settling, f"launch={launch}", "launch.processes=2")
+    assert summary_of(out, "sft")["engine"] == "DeepSpeedEngine"
+    assert_same_adapter(*stages(single, "sft"), *stages(out, "sft"))
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("method=tts_core", "takes no method"),
+        ("export_rows=true", "no rows for SFT"),
+        ("objective.options.kl_weight=0", "kl_weight"),
+        ("+sft.trainer.loss_type=dft", "sets its losses itself"),
+        ("model.template_kwargs={enable_thinking:false}", "needs a model that thinks"),
+    ],
+)
+def test_what_it_cannot_do_is_refused_before_any_work(override, message, settling, out):
+    with pytest.raises(RunError, match=message):
+        run_here(*settling, "++" + override if "kwargs" in override else override)
+    assert not stages(out, "*")
