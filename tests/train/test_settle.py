@@ -76,15 +76,16 @@ def test_readouts_in_one_tree_are_those_of_each_prefix_alone(family, bias, monke
         settle.read_out(example("So 24.\n\nThen \\boxed{19}."), scorer)
 
 
-def test_a_stop_is_where_no_later_readout_differs_and_a_capped_response_has_none():
+def test_a_stop_is_where_no_later_readout_differs_and_before_a_cap_only_in_the_first_half():
     rng, values = random.Random(0), {"0.5": 0.5, "\\frac{1}{2}": 0.5, "7": 7, None: None}
     for _ in range(200):
         answers = [*rng.choices(list(values), k=rng.randrange(6)), rng.choice(["0.5", "7"])]
         places = list(range(len(answers)))
         stable = [place for place in places if len({values[answer] for answer in answers[place:]}) == 1]
-        for ended in (True, False):
+        early = [place for place in stable if place <= places[-1] / 2]
+        for ended, stops in ((True, stable), (False, early)):
             row = settle.label(example("", measured={"places": places, "answers": answers, "ended": ended}), None)
-            assert (row.go_on, list(row.stop)) == (places[: stable[0]], stable * ended)
+            assert (row.go_on, list(row.stop)) == (places[: stable[0]], stops)
     assert settle.label(example("", measured={"places": [1], "answers": [None], "ended": True}), None).dropped
 
 

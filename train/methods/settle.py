@@ -76,10 +76,12 @@ def label(example: Example, _: Context) -> Rewrite:
     unsettled, last = len(answers), answers[-1]
     while unsettled and (answer := answers[unsettled - 1]) and last and _same(answer, last):
         unsettled -= 1
-    go_on = places[:unsettled]
-    if not example.measured["ended"]:  # the answer might have changed after the cap, so no stop is certain
-        return Rewrite(example.response, go_on=go_on, note="cut off, so with no place to stop")
-    return Rewrite(example.response, go_on=go_on, stop=places[unsettled:], dropped=None if last else "no_answer")
+    go_on, stop = places[:unsettled], places[unsettled:]
+    if example.measured["ended"]:
+        return Rewrite(example.response, go_on=go_on, stop=stop, dropped=None if last else "no_answer")
+    # Endless doubts are what most needs a stop, but an answer that came shortly before the cap may yet have changed.
+    held = [place for place in stop if 2 * place <= places[-1]]
+    return Rewrite(example.response, go_on=go_on, stop=held, note="cut off while thinking")
 
 
 def _same(answer: str, other: str) -> bool:
