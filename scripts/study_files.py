@@ -1,17 +1,28 @@
-"""Write the GSM8K problems of the confirmation study: python scripts/confirmation_problems.py GSM8K_TEST.jsonl
+"""Put the questions back into the study of docs/thinking, which holds them by key.
 
-docs/thinking/confirmation_problems.txt lists them by key. They are the 600 with the lowest keys among those that no
-earlier run used, which leaves out the file's first 100 and the problems of every other record in docs/thinking.
+python scripts/study_files.py gsm8k_train.jsonl gsm8k_test.jsonl math_train.jsonl math500.jsonl
+
+It writes study/NAME.jsonl for each set of problems, and for each file of training responses.
+The confirmation problems are the 600 of GSM8K's with the lowest keys, less its first 100 and those of the other sets.
 """
 
 import json
 import sys
 from pathlib import Path
 
-from train.store.files import digest
+from train.reporting.records import load_records
+from train.store.files import Row, digest, read_jsonl, write_jsonl
 
-KEYS = Path(__file__).parent.parent / "docs" / "thinking" / "confirmation_problems.txt"
+STUDY = Path(__file__).parent.parent / "docs" / "thinking"
 
 if __name__ == "__main__":
-    lines = {digest(json.loads(line)["question"].strip()): line for line in Path(sys.argv[1]).read_bytes().splitlines()}
-    Path("gsm8k_confirmation.jsonl").write_bytes(b"".join(lines[key] + b"\n" for key in KEYS.read_text().split()))
+    rows = [json.loads(line) for file in sys.argv[1:] for line in Path(file).read_bytes().splitlines()]
+    problems = {digest((row.get("question") or row["problem"]).strip()): row for row in rows}
+    largest_last = sorted(load_records(STUDY), key=lambda record: len(record.results))
+    sets: dict[str, dict[str, Row]] = {r.benchmark: {key: {} for key in r.results} for r in largest_last}
+    sets["gsm8k_confirmation"] = {key: {} for key in (STUDY / "confirmation_problems.txt").read_text().split()}
+    for file in STUDY.glob("*_responses.jsonl"):
+        sets[file.stem] = {row.pop("key"): row for row in read_jsonl(file)}
+    Path("study").mkdir(exist_ok=True)
+    for name, own in sets.items():
+        write_jsonl(Path("study", f"{name}.jsonl"), [problems[key] | row for key, row in own.items()])
