@@ -115,4 +115,4 @@ def test_the_time_left_follows_the_pace_of_a_step_without_the_candidates_that_it
     race = plan.add("race", "", lambda: (train(), minutes.append(2)), Cost("generate", 10, 1))
     plan.add("test", "", list, Cost("generate", 40, 1))
     race()
-    assert caplog.messages == ["  sft took 30.0 minutes", "  race took 2.0 minutes; roughly 8 minutes are left"]
+    assert caplog.messages == ["  sft took 30.0 minutes", "  race took 2.0 minutes; roughly 8.0 minutes are left"]

@@ -329,3 +329,9 @@ def test_the_published_figures_are_what_their_records_give():
     assert len(rows) == 11
     for name, *cells in (row.replace("`", "").split(" | ") for row in rows):
         assert any({name, *cells} - {"-"} <= figures for figures in known), name
+
+
+def test_the_terminal_shows_a_note_under_the_only_table_that_it_holds_for():
+    known = record("base", "rw", benchmark="first", result={"precision": "7-bit"})
+    text = tables.as_terminal([grids(known), grids(record("base", "rw", benchmark="second"))])
+    assert text.index("first") < text.index("Precision: 7-bit") < text.index("second")

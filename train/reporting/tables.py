@@ -62,10 +62,17 @@ def overviews(panels: Sequence[Panel]) -> list[Grid]:
 
 
 def as_terminal(tables: Sequence[Grids]) -> str:
-    """The tables with intervals, and after them each of their notes once."""
-    grids = [grid for table in tables for grid in (table.main, table.against) if grid]
-    notes = dict.fromkeys(textwrap.fill(printable(note), 120) for grid in grids for note in grid.notes)
-    return "\n\n".join([*(aligned(grid.caption, grid.header, grid.rows) for grid in grids), "\n".join(notes)]).rstrip()
+    """The tables with intervals, each with its own notes, and at the end the notes that hold for all of them."""
+    grids = [[grid for grid in (table.main, table.against) if grid] for table in tables]
+    notes = [dict.fromkeys(textwrap.fill(printable(note), 120) for g in own for note in g.notes) for own in grids]
+    shared = dict.fromkeys(note for own in notes for note in own if all(note in other for other in notes))
+    blocks = [
+        "\n".join(
+            ["\n\n".join(aligned(g.caption, g.header, g.rows) for g in own), *(n for n in told if n not in shared)]
+        )
+        for own, told in zip(grids, notes, strict=True)
+    ]
+    return "\n\n".join([*blocks, "\n".join(shared)]).rstrip()
 
 
 def flat_rows(records: Sequence[Record]) -> list[Row]:
