@@ -7,16 +7,20 @@ import torch
 from peft import PeftModel
 
 from tests.ranks import train_on_ranks
-from tests.runs import assert_same_adapter, rows_of, run_here, stages, summary_of, traces, write_rows
+from tests.runs import assert_same_adapter, rows_of, run_here, settings_for, stages, summary_of, traces, write_rows
 from tests.tiny import QUESTION, VOCAB, native_response, tiny_model, tiny_tokenizer
+from train.data.problems import load_problems
 from train.errors import RunError
 from train.methods import settle
+from train.pipeline.stages.dataset import training_row
+from train.reporting.labels import names_of
 from train.reporting.records import load_records
 from train.store.files import read_json, read_jsonl
-from tts import Scorer, UnscorableTrace
+from tts import ChatFormat, Scorer, UnscorableTrace
 
 TOKENIZER = tiny_tokenizer("qwen3")
 CLOSING = TOKENIZER.convert_tokens_to_ids("</think>")
+CONTEXT = SimpleNamespace(chat=ChatFormat(TOKENIZER))
 
 
 def example(response, finished=True, measured=None):
@@ -84,9 +88,34 @@ def test_a_stop_is_where_no_later_readout_differs_and_before_a_cap_only_in_the_f
         stable = [place for place in places if len({values[answer] for answer in answers[place:]}) == 1]
         early = [place for place in stable if place <= places[-1] / 2]
         for ended, stops in ((True, stable), (False, early)):
-            row = settle.label(example("", measured={"places": places, "answers": answers, "ended": ended}), None)
-            assert (row.go_on, list(row.stop)) == (places[: stable[0]], stops)
+            measured = {"places": places, "answers": answers, "ended": ended}
+            row = settle.label(example("<think>\nHmm, hmm", measured=measured), CONTEXT)
+            assert (list(row.go_on), list(row.stop)) == (places[: stable[0]], stops)
     assert settle.label(example("", measured={"places": [1], "answers": [None], "ended": True}), None).dropped
+
+
+@pytest.mark.parametrize("template", ["qwen3", "deepseek_r1_distill", "nemotron_3_nano", "gptoss"])
+def test_a_capped_doubt_stays_open_and_is_trained_on_up_to_its_last_label(template, last_number):
+    scorer = Scorer(tiny_model(), tiny_tokenizer(template))
+    solved, doubt = "Okay.\n\nThen 24 - 5 = 19. So the answer is 19.\n\n", "Hmm, let me check the zebra once more.\n\n"
+    capped = example(native_response(template, solved + 9 * doubt + "CAP").partition("CAP")[0], finished=False)
+    capped.measured = settle.read_out(capped, scorer)
+    rewrite = settle.label(capped, SimpleNamespace(chat=scorer.chat))
+    row = training_row(scorer.chat, QUESTION, capped.response, rewrite)
+    response = row.input_ids[row.prompt_tokens : -1]
+    assert [TOKENIZER.decode(response[:place]).count("zebra") for place in row.stop] == [0, 1, 2, 3]
+    assert TOKENIZER.decode(response[: row.stop[0]]).endswith(solved)
+    assert len(response) == row.stop[-1] + 1
+
+
+@pytest.mark.parametrize("spelling", ["p.jsonl", "./p.jsonl"])
+def test_a_missing_answer_does_not_move_a_whole_file_to_the_test(spelling, tmp_path):
+    rows = [{"question": f"What is {n} + {n}?", "answer": 2 * n if n % 70 else None} for n in range(200)]
+    write_rows(tmp_path / "p.jsonl", rows)
+    options = ["model.name=m", "data.train=p.jsonl", f"data.test={spelling}"]
+    pruning, settling = (load_problems(settings_for(*options, arm)) for arm in ("method=tts", "objective=settle"))
+    assert settling.test == pruning.test
+    assert [problem for problem in settling.train if problem.gold] == pruning.train
 
 
 @torch.no_grad()
@@ -143,7 +172,8 @@ def test_it_trains_on_from_an_adapter_whose_own_responses_it_labels_and_holds_to
     first, *_, last = read_jsonl(adapter.parent / "log.jsonl")
     assert first["kl"] == pytest.approx(0, abs=1e-6)
     assert last["kl"] > 1e-5
-    assert "start" in record.training
+    assert "settle (after unpruned)" in names_of(load_records(out))
+    assert "sft.lora.rank" not in record.training
     assert set(read_json(start / "ttsprune.json")["seen"]) < set(read_json(adapter / "ttsprune.json")["seen"])
     assert not (adapter / "ref").exists()
 
@@ -165,6 +195,7 @@ def test_two_ranks_give_the_adapter_of_one_process(launch, trains_on, settling, 
     ("override", "message"),
     [
         ("method=tts_core", "takes no method"),
+        ("task=prune", "prunes nothing"),
         ("export_rows=true", "no rows for SFT"),
         ("objective.options.kl_weight=0", "kl_weight"),
         ("+sft.trainer.loss_type=dft", "sets its losses itself"),

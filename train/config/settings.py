@@ -527,7 +527,9 @@ def validate(config: Any) -> Settings:
     """A composed configuration as settings, or an error that names each bad key."""
     refuse_secrets_in(config)
     settings = checked(Settings, config)
-    if settings.task == "train" and settings.objective.method:
+    if settings.task == "prune" and settings.objective.method:
+        raise RunError(f"objective={settings.objective.name} prunes nothing; choose a method in its place")
+    if settings.task in ("train", "doctor") and settings.objective.method:
         settings = checked(Settings, config | {"method": config["objective"]["method"]})
     # Checked here, because a later round sets it for its workers.
     if settings.trains and settings.model.adapter and not settings.settles:

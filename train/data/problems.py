@@ -56,8 +56,8 @@ def load_problems(settings: Settings, was_trained_on: Callable[[str], bool] | No
     data, reader, needs_gold = settings.data, Reader(settings.data.columns), not settings.grader.function
 
     def read(key: str, name: str, split: str) -> _Source:
-        graded = needs_gold and not (settings.settles and data.test and key == "data.train")
-        return _in_order(reader.problems(key, name, split, needs_gold=graded), name, data.seed)
+        may_be_bare = settings.settles and data.test and name not in data.test
+        return _in_order(reader.problems(key, name, split, needs_gold and not may_be_bare), name, data.seed)
 
     names = data.train_sources
     if settings.task == "evaluate" and data.test:
@@ -115,6 +115,8 @@ def _also_trains(settings: Settings, name: str, source: _Source, pools: Sequence
     if settings.traces:
         among = sum(key_of(row) in source.problems for row in pools[0])
         return name in settings.data.train_sources and 2 * among > len(pools[0])
+    if settings.settles:  # it keeps the rows without a gold, which the same file loses as a test set
+        pools = [[row for row in pool if row.gold] or pool for pool in pools]
     return any(all(key_of(row) in source.problems for row in pool) for pool in pools)
 
 

@@ -50,7 +50,7 @@ def read_out(example: Example, scorer: "Scorer") -> dict[str, Any]:
     from tts.scoring.support import context_limit
 
     chat, closing = scorer.chat, closing_token(scorer.chat)
-    prompt, ids = chat.encode(chat.prompt(example.question)), chat.encode(chat.completion(example.response))
+    prompt, ids = chat.encode(chat.prompt(example.question)), _tokens(chat, example.response)
     ended = closing in ids
     thinking = ids[: ids.index(closing)] if ended else ids
     places = boundaries([chat.decode([token]) for token in thinking])
@@ -70,7 +70,7 @@ def read_out(example: Example, scorer: "Scorer") -> dict[str, Any]:
     return {"places": places, "answers": answers, "ended": ended}
 
 
-def label(example: Example, _: Context) -> Rewrite:
+def label(example: Example, context: Context) -> Rewrite:
     """Stop where this readout and all later ones equal the last, and go on elsewhere."""
     places, answers = example.measured["places"], example.measured["answers"]
     unsettled, last = len(answers), answers[-1]
@@ -80,8 +80,17 @@ def label(example: Example, _: Context) -> Rewrite:
     if example.measured["ended"]:
         return Rewrite(example.response, go_on=go_on, stop=stop, dropped=None if last else "no_answer")
     # Endless doubts are what most needs a stop, but an answer that came shortly before the cap may yet have changed.
-    held = [place for place in stop if 2 * place <= places[-1]]
-    return Rewrite(example.response, go_on=go_on, stop=held, note="cut off while thinking")
+    held, chat = [place for place in stop if 2 * place <= places[-1]], context.chat
+    if not (labelled := go_on + held):
+        return Rewrite(example.response, dropped="nowhere_to_stop")
+    # The anchor would teach going on at the places that follow.
+    text = chat.with_opening_tag(chat.decode(_tokens(chat, example.response)[: labelled[-1] + 1]))
+    return Rewrite(text, go_on=go_on, stop=held, note="hit the cap, so trained on up to the last labelled place")
+
+
+def _tokens(chat: ChatFormat, response: str) -> list[int]:
+    """Without the tag that the prompt held, open thinking would pass for a plain answer and be closed."""
+    return chat.encode(chat.completion(response if chat.split(response).markers else chat.with_opening_tag(response)))
 
 
 def _same(answer: str, other: str) -> bool:

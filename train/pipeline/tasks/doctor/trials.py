@@ -97,7 +97,13 @@ def sft(job: Job) -> None:
     length = min(_length(job.policy), settings.sft.max_length)
     prompt, response = chat.encode(chat.prompt(_QUESTION)), _response(job.policy, length)
     ids = chat.encode(response)
-    counts: dict[str, Any] = {"steps": 0, "ungrounded_steps": 0, "original_tokens": len(ids), "tokens": len(ids)}
+    counts: dict[str, Any] = {
+        "steps": 0,
+        "ungrounded_steps": 0,
+        "original_tokens": len(ids),
+        "tokens": len(ids),
+        "stop": [1],
+    }
     row = TrainingRow(
         _QUESTION, f"Hmm. {response}", response, None, **counts, prompt_tokens=len(prompt), input_ids=prompt + ids
     )
