@@ -7,6 +7,7 @@ The confirmation problems are the 600 of GSM8K's with the lowest keys, less its 
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -15,9 +16,23 @@ from train.store.files import Row, digest, read_jsonl, write_jsonl
 
 STUDY = Path(__file__).parent.parent / "docs" / "thinking"
 
+
+def question_of(row: Row) -> str:
+    return str(row.get("question") or row["problem"]).strip()
+
+
+def restored(problem: Row, row: Row) -> Row:
+    """Where a response quotes 30 characters or more of its question, it holds their place as ⟦START:END⟧."""
+    if not row:
+        return problem
+    question = question_of(problem)
+    response = re.sub(r"⟦(\d+):(\d+)⟧", lambda span: question[int(span[1]) : int(span[2])], row["response"])
+    return {"question": question, "answer": problem["answer"].rpartition("#### ")[2], **row, "response": response}
+
+
 if __name__ == "__main__":
     rows = [json.loads(line) for file in sys.argv[1:] for line in Path(file).read_bytes().splitlines()]
-    problems = {digest((row.get("question") or row["problem"]).strip()): row for row in rows}
+    problems = {digest(question_of(row)): row for row in rows}
     largest_last = sorted(load_records(STUDY), key=lambda record: len(record.results))
     sets: dict[str, dict[str, Row]] = {r.benchmark: {key: {} for key in r.results} for r in largest_last}
     sets["gsm8k_confirmation"] = {key: {} for key in (STUDY / "confirmation_problems.txt").read_text().split()}
@@ -25,4 +40,4 @@ if __name__ == "__main__":
         sets[file.stem] = {row.pop("key"): row for row in read_jsonl(file)}
     Path("study").mkdir(exist_ok=True)
     for name, own in sets.items():
-        write_jsonl(Path("study", f"{name}.jsonl"), [problems[key] | row for key, row in own.items()])
+        write_jsonl(Path("study", f"{name}.jsonl"), [restored(problems[key], row) for key, row in own.items()])
