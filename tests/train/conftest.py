@@ -57,7 +57,7 @@ def finished(_finished_folder, smoke, out):
 
 
 class Scripted:
-    """In place of an engine: it adds a question's numbers after some filler, which an adapter leaves out."""
+    """In place of an engine: it adds a question's numbers after some filler, which an adapter or an exemplar stops."""
 
     def __init__(self):
         self.asked = []
@@ -67,13 +67,14 @@ class Scripted:
     def usual(self, question, prompt, tuned):
         if prompt.rstrip().endswith("</think>"):
             return f"So \\boxed{{{self.answer(question)}}}."
-        filler = "" if tuned else "Hmm, what next? Wait, let me check the zebra. Okay, let me think. "
+        terse = tuned or "A bus has 34 riders" in prompt
+        filler = "" if terse else "Hmm, what next? Wait, let me check the zebra. Okay, let me think. "
         return f"<think>\nTake 3 and 4. {filler}Then 5 + 6 = 11.\n</think>\n\nSo \\boxed{{{self.answer(question)}}}."
 
     def generate(self, engine, policy, requests, sampling, cap, callbacks):
         for request in requests:
             prompt = policy.chat.decode(request.prompt_ids)
-            question = prompt.rpartition("user\n")[2].partition("\n")[0]
+            question = re.split("user\n|\nProblem: ", prompt)[-1].partition("\n")[0]
             self.asked.append((question, bool(policy.settings.model.adapter)))
             ids = policy.chat.encode(self.text(question, prompt, bool(policy.settings.model.adapter)))
             done = Completion(request.key, ids[: request.max_tokens], len(ids) < request.max_tokens)

@@ -91,7 +91,7 @@ def test_a_response_that_finished_is_not_continued(evaluating, scripted):
 
 @pytest.mark.parametrize(
     ("method", "table"),
-    [("tts", "score"), ("entropy", "uncertainty"), ("shortest method.search.zero_shot=1", "search")],
+    [("tts", "score"), ("entropy", "uncertainty"), ("st_icl method.search.few_shot=1 method.search.shots=1", "search")],
 )
 def test_more_training_problems_cost_only_what_is_new(method, table, smoke, scripted, computed):
     job = [*smoke, "task=prune", "traces=null", *f"method={method}".split()]

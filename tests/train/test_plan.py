@@ -32,7 +32,8 @@ def files_of(out):
     [
         "method=tts export=true export_rows=true",
         "method=entropy data.test=[sums,short_problems]",
-        "method=shortest method.search.zero_shot=1 rounds=2",
+        "method=st_icl method.search.few_shot=1 method.search.shots=1",
+        "method=random rounds=2",
         "task=prune method=random",
         "task=score",
         "task=evaluate decode=concise",

@@ -16,7 +16,12 @@ def test_match_solves_for_the_rate_whose_rows_are_as_long(finished, out):
 
 
 @pytest.mark.parametrize(
-    ("job", "cause"), [("method=random rate=0.01", "removed nothing"), ("method=tts_core", "never settled")]
+    ("job", "cause"),
+    [
+        ("method=random rate=0.01", "removed nothing"),
+        ("method=tts_core", "never settled"),
+        ("method=shortest method.search.zero_shot=1", "no shorter correct sample"),
+    ],
 )
 def test_a_run_that_pruned_nothing_stops_and_says_why(job, cause, smoke, out):
     with pytest.raises(RunError, match=f"pruned none of the 8 responses: .*{cause}"):

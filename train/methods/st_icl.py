@@ -6,4 +6,5 @@ from train.methods import Context, Example, Rewrite
 def shortest(example: Example, context: Context) -> Rewrite:
     # The original competes too, so that this method keeps as many examples as the others.
     best = min([example.response, *example.samples], key=lambda response: len(context.chat.encode(response)))
-    return Rewrite(best, note="no shorter correct sample" if best == example.response else None)
+    failed = best == example.response
+    return Rewrite(best, note="no shorter correct sample" if failed else None, failed=failed)
