@@ -109,11 +109,12 @@ def test_the_version_is_ours():
     assert command("--version") == f"ttsprune {version('ttsprune')}\n"
 
 
-def test_the_time_left_follows_the_pace_of_a_step_without_the_candidates_that_it_trained(monkeypatch, caplog):
+@pytest.mark.parametrize(("responses", "left"), [(40, "; roughly 8.0 minutes are left"), (1, "")])
+def test_the_time_left_follows_the_pace_of_a_step_without_what_it_trained(monkeypatch, caplog, responses, left):
     minutes, plan = [], Plan()
     monkeypatch.setattr("train.pipeline.plan.time", SimpleNamespace(monotonic=lambda: 60 * sum(minutes)))
     train = Plan(part_of=plan).add("sft", "", lambda: minutes.append(30), Cost("sft", 1, 1))
     race = plan.add("race", "", lambda: (train(), minutes.append(2)), Cost("generate", 10, 1))
-    plan.add("test", "", list, Cost("generate", 40, 1))
+    plan.add("test", "", list, Cost("generate", responses, 1))
     race()
-    assert caplog.messages == ["  sft took 30.0 minutes", "  race took 2.0 minutes; roughly 8.0 minutes are left"]
+    assert caplog.messages == ["  sft took 30.0 minutes", f"  race took 2.0 minutes{left}"]

@@ -76,7 +76,8 @@ class Plan:
         left = [step for step in self.steps if step.costs and step not in self._seconds]
         seconds = sum(step.costs[0].total * paces.get(step.costs[0].work, 0) for step in left)
         untimed = " and ".join(dict.fromkeys(step.stage for step in left if step.costs[0].work not in paces))
-        return f"; roughly {seconds / 60:.1f} minutes are left{untimed and f', besides {untimed}'}" if seconds else ""
+        estimate = f"; roughly {seconds / 60:.1f} minutes are left{untimed and f', besides {untimed}'}"
+        return estimate if seconds > _WORTH_TIMING else ""
 
 
 def describe(run: Run, plan: Plan) -> str:
