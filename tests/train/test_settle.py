@@ -124,13 +124,23 @@ def predictions(model, row):
     return model(torch.tensor([row["input_ids"]])).logits[0, row["prompt_tokens"] - 1 : -1].double().softmax(-1)
 
 
+def mean_kl(before, now):
+    return (before * (before / now).log()).sum(-1).mean()
+
+
+def if_not_closing(probabilities):
+    rest = torch.cat([probabilities[:, :CLOSING], probabilities[:, CLOSING + 1 :]], dim=1)
+    return rest / rest.sum(-1, keepdim=True)
+
+
 def losses(model, start, row):
     now, before = predictions(model, row), predictions(start, row)
     closing = now[:, CLOSING]
     decision = -(0.1 * closing[row["stop"]].log().sum() + (1 - closing[row["go_on"]]).log().sum())
-    others = [index for index in range(len(now)) if index not in row["stop"] + row["go_on"]]
-    drift = (before * (before / now).log()).sum(-1)[others].mean()
-    return decision.item() / len(row["stop"] + row["go_on"]), drift.item()
+    places = row["stop"] + row["go_on"]
+    others = [index for index in range(len(now)) if index not in places]
+    drift = mean_kl(before[others], now[others]) + mean_kl(if_not_closing(before[places]), if_not_closing(now[places]))
+    return decision.item() / len(places), drift.item()
 
 
 def test_it_learns_to_stop_where_the_answer_settled_and_its_loss_is_the_stated_one(settling, out):

@@ -26,14 +26,16 @@ def trainer(job: Job, rows: list[TrainingRow]) -> Any:
         def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
             ids, stops, anchors = inputs["input_ids"][None], inputs["stops"].float(), inputs["anchors"].long()
             row = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
+            row["logits_to_keep"], sizes = torch.cat([inputs["decisions"].long(), anchors]), [len(stops), len(anchors)]
             with torch.no_grad(), use_adapter(self.model, start):
-                before = self.model(**row, logits_to_keep=anchors).logits[0].float().log_softmax(-1)
-            logits = model(**row, logits_to_keep=torch.cat([inputs["decisions"].long(), anchors])).logits[0].float()
-            deciding, after = logits[: len(stops)], logits[len(stops) :].log_softmax(-1)
-            others = deciding.index_fill(1, ids.new_tensor([closing]), -torch.inf).logsumexp(-1)
+                was_deciding, before = self.model(**row).logits[0].float().split(sizes)
+            deciding, after = model(**row).logits[0].float().split(sizes)
+            rest = torch.arange(deciding.shape[1], device=ids.device) != closing
+            odds = deciding[:, closing] - deciding[:, rest].logsumexp(-1)
             weights = torch.where(stops.bool(), options["stop_weight"], 1.0)
-            decision = binary_cross_entropy_with_logits(deciding[:, closing] - others, stops, weights, reduction="sum")
-            drift = kl_div(after, before, reduction="batchmean", log_target=True)
+            decision = binary_cross_entropy_with_logits(odds, stops, weights, reduction="sum")
+            # Ending the whole response would also count as going on, unless the other tokens keep their shares.
+            drift = _mean_kl(before, after) + _mean_kl(was_deciding[:, rest], deciding[:, rest])
             self._metrics["train"]["kl"].append(self.accelerator.gather(drift.detach()).mean().item())
             return decision / max(1, len(stops)) + options["kl_weight"] * drift
 
@@ -48,6 +50,10 @@ def trainer(job: Job, rows: list[TrainingRow]) -> Any:
         _keep_a_copy(arguments["model"], start)
     dataset = Dataset.from_list([_positions(row, rng) for row in rows])
     return Trainer(**arguments, args=config, train_dataset=dataset, data_collator=_as_tensors)
+
+
+def _mean_kl(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+    return kl_div(after.log_softmax(-1), before.log_softmax(-1), reduction="sum", log_target=True) / max(1, len(after))
 
 
 def _positions(row: TrainingRow, rng: random.Random) -> dict[str, list[int]]:
