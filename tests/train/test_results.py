@@ -326,7 +326,7 @@ def test_the_published_figures_are_what_their_records_give():
         for name in names_of(records)
     ]
     rows = re.findall(r"^\| `(.*) \|$", page.partition("## A small model")[0], re.MULTILINE)
-    assert len(rows) == 11
+    assert len(rows) == 13
     for name, *cells in (row.replace("`", "").split(" | ") for row in rows):
         assert any({name, *cells} - {"-"} <= figures for figures in known), name
 
