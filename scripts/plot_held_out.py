@@ -12,8 +12,8 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 def main() -> None:
     """Write docs/held-out.png."""
-    # An arm with nothing right would squeeze the others into a corner.
-    records = [record for record in load_records(DOCS / "thinking") if record.metrics()["accuracy"]]
+    # These failed arms would squeeze the others into a corner.
+    records = [record for record in load_records(DOCS / "thinking") if record.method != "settle"]
     [panel] = [panel for panel in compare(records) if panel.benchmark == "gsm8k_test-validation"]
     figure = figure_of("frontier", replace(panel, benchmark="Held-out GSM8K problems"), panel.arms, tolerance=0.02)
     figure.savefig(DOCS / "held-out.png", dpi=130)
