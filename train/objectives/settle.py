@@ -31,11 +31,12 @@ def trainer(job: Job, rows: list[TrainingRow]) -> Any:
                 was_deciding, before = self.model(**row).logits[0].float().split(sizes)
             deciding, after = model(**row).logits[0].float().split(sizes)
             rest = torch.arange(deciding.shape[1], device=ids.device) != closing
-            odds = deciding[:, closing] - deciding[:, rest].logsumexp(-1)
+            others = deciding[:, rest]
+            odds = deciding[:, closing] - others.logsumexp(-1)
             weights = torch.where(stops.bool(), options["stop_weight"], 1.0)
             decision = binary_cross_entropy_with_logits(odds, stops, weights, reduction="sum")
             # Ending the whole response would also count as going on, unless the other tokens keep their shares.
-            drift = _mean_kl(before, after) + _mean_kl(was_deciding[:, rest], deciding[:, rest])
+            drift = _mean_kl(before, after) + _mean_kl(was_deciding[:, rest], others)
             self._metrics["train"]["kl"].append(self.accelerator.gather(drift.detach()).mean().item())
             return decision / max(1, len(stops)) + options["kl_weight"] * drift
 
