@@ -29,7 +29,7 @@ dry_run: false  # print the plan and do no work
 model:
   name: ???  # a Hub id or a local folder
   revision: null
-  adapter: null  # a PEFT adapter to score or evaluate with, or for objective=settle to train on
+  adapter: null  # a PEFT adapter to score or evaluate with
   adapter_scale: 1.0  # multiplies the adapter when evaluating and exporting
   dtype: auto  # bfloat16 where the device multiplies it natively, else float32
   quantize: null  # or int8: faster linear layers on a CPU; or nf4: QLoRA
@@ -70,7 +70,7 @@ grader:
 shorten:
   tolerance: 0.02  # the accuracy that may be given up; recipe=compare uses it too
   max_tokens: null  # how far evaluate.max_tokens may be raised for base to finish; null is four times its value
-  candidates:  # each is written as on the command line; one with `method=` or `objective=` is trained
+  candidates:  # each is written as on the command line; one with `method=` is trained
     - decode=no_think
     - decode=budget
     - decode=early_exit

@@ -15,7 +15,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 # A test that asks for one of these runs a whole job or a downloaded model, and so belongs to the slow tier.
-SLOW_FIXTURES = {"smoke", "grpo", "tiny_folder", "small_model", "settling"}
+SLOW_FIXTURES = {"smoke", "grpo", "tiny_folder", "small_model"}
 
 
 @pytest.hookimpl(tryfirst=True)

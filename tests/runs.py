@@ -38,7 +38,7 @@ def run_here(*overrides):
     """A job without the command around it."""
     overrides = ["wandb.mode=disabled", *map(str, overrides)]
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        settings = to_settings(compose("config", overrides), overrides)
+        settings = to_settings(compose("config", overrides))
         candidates = candidates_of(settings, overrides)
     return run_job(settings, candidates=candidates, command="ttsprune ...")
 

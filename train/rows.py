@@ -1,6 +1,6 @@
 """The rows that pass between stages. An evaluation's record is in `reporting/records.py`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -55,8 +55,6 @@ class TrainingRow:
     tokens: int
     prompt_tokens: int
     input_ids: list[int]  # the prompt, the response and one end token
-    go_on: Sequence[int] = ()  # for objective=settle: after how many of the response's tokens to think on
-    stop: Sequence[int] = ()  # and after how many to stop
 
 
 def typed(kind: type[Typed], rows: Iterable[Row]) -> list[Typed]:

@@ -8,7 +8,6 @@ import shlex
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -103,7 +102,7 @@ def job(config: DictConfig) -> float | list[float]:
     outcome: Row = {"job": " ".join(_without_values(overrides)), "sweep": sweeping, "status": "failed"}
     try:
         write_json(folder / "job.json", outcome | {"error": "it did not finish"})
-        settings = to_settings(config, overrides)
+        settings = to_settings(config)
         if sweeping and settings.task == "shorten" and not OmegaConf.is_interpolation(config, "out"):
             raise RunError("a folder holds one decision; give each race its own, as with 'out=runs/${seed}'")
         candidates, can_be_shown = candidates_of(settings, overrides), _without_values(overrides) == overrides
@@ -127,11 +126,8 @@ def job(config: DictConfig) -> float | list[float]:
     return _objective(figures, context.sweeper.get("direction"))
 
 
-def to_settings(config: DictConfig, overrides: Sequence[str] = ()) -> Settings:
+def to_settings(config: DictConfig) -> Settings:
     """A composed configuration, validated."""
-    if config.objective.get("method") and any(override.startswith("method=") for override in overrides):
-        name = config.objective.name
-        raise RunError(f"objective={name} makes its own rows, so it takes no method; to follow one, set model.adapter")
     if config.task in ("compare", "status", "clean") and OmegaConf.is_missing(config.model, "name"):
         config.model.name = "unused"
     try:
@@ -152,9 +148,8 @@ def candidates_of(settings: Settings, overrides: list[str]) -> dict[str, Setting
             refuse_secrets(own := shlex.split(text))
             if _without_values(own) != own:
                 raise RunError("the candidates are published, so give this setting to the whole command")
-            trains = any(override.startswith(("method=", "objective=")) for override in own)
-            task = "task=train" if trains else "task=evaluate"
-            candidates[text] = to_settings(hydra.compose("config", [*overrides, task, *quote_overrides(own)]), own)
+            task = "task=train" if any(override.startswith("method=") for override in own) else "task=evaluate"
+            candidates[text] = to_settings(hydra.compose("config", [*overrides, task, *quote_overrides(own)]))
         except (HydraException, RunError, ValueError) as error:
             raise RunError(f"shorten.candidates, number {len(candidates) + 1}: {first_line(error)}") from error
     return candidates

@@ -44,17 +44,11 @@ class Preference(Strict):
     sft_weight: NonNegativeFloat
 
 
-class Settle(Strict):
-    stop_weight: PositiveFloat
-    kl_weight: PositiveFloat  # without the anchor the model collapses
-
-
 OPTIONS: dict[str, type[Strict]] = {
     **{f"methods.ranking.{name}": Strict for name in ("tts", "random", "unpruned", "surprisal", "entropy")},
     **{f"methods.{name}": Strict for name in ("chain.tts_chain", "chain.links", "st_icl.shortest")},
     # The `check` of these methods reads their options.
     **{f"methods.{name}": Strict for name in ("core.tts_core", "core.core_random", "core_measure.measure")},
-    **{f"methods.settle.{name}": Strict for name in ("label", "read_out")},
     "methods.ranking.variant": Variant,
     "methods.tokenskip.compress": TokenSkip,
     "decoding.decoders.plain": Strict,
@@ -64,5 +58,4 @@ OPTIONS: dict[str, type[Strict]] = {
     "decoding.decoders.early_exit": EarlyExit,
     "objectives.sft.trainer": Strict,
     "objectives.preference.trainer": Preference,
-    "objectives.settle.trainer": Settle,
 }

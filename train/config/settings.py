@@ -201,10 +201,6 @@ class Method(NamedPlugin):
         return suffix_for(self.prompt_suffix, rate)
 
 
-class Objective(NamedPlugin):
-    method: Method | None = None  # what makes its rows, in place of the job's method
-
-
 def suffix_for(template: str | None, rate: float) -> str:
     """A `method.prompt_suffix` with its share filled in. At rate 0 there is none."""
     return template.replace("KEPT", f"{1 - rate:g}") if template and rate else ""
@@ -398,7 +394,7 @@ class Settings(Strict):
     wandb: Wandb
     report: Reporting = Reporting()
     decode: NamedPlugin = NamedPlugin(name="plain", function="train.decoding.decoders.plain")
-    objective: Objective = Objective(name="sft", function="train.objectives.sft.trainer")
+    objective: NamedPlugin = NamedPlugin(name="sft", function="train.objectives.sft.trainer")
     rounds: PositiveInt = 1
     rate_unit: Literal["steps", "tokens"] = "steps"
     dry_run: bool = False
@@ -459,11 +455,6 @@ class Settings(Strict):
     @property
     def trains(self) -> bool:
         return self.task in ("train", "grpo")
-
-    @property
-    def settles(self) -> bool:
-        """Whether it trains only the decision to stop, which takes any response and no gold."""
-        return self.task == "train" and self.objective.function == "train.objectives.settle.trainer"
 
     @property
     def evaluates(self) -> bool:
@@ -527,11 +518,6 @@ def validate(config: Any) -> Settings:
     """A composed configuration as settings, or an error that names each bad key."""
     refuse_secrets_in(config)
     settings = checked(Settings, config)
-    if settings.task == "prune" and settings.objective.method:
-        raise RunError(f"objective={settings.objective.name} prunes nothing; choose a method in its place")
-    if settings.task in ("train", "doctor") and settings.objective.method:
-        settings = checked(Settings, config | {"method": config["objective"]["method"]})
-    # Checked here, because a later round sets it for its workers.
-    if settings.trains and settings.model.adapter and not settings.settles:
-        raise RunError("model.adapter is trained on by objective=settle alone; else set grpo.adapter, or export it")
+    if settings.trains and settings.model.adapter:  # checked here, because a later round sets it for its workers
+        raise RunError("model.adapter is for scoring or evaluating; to train on, set grpo.adapter or export it")
     return settings

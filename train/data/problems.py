@@ -56,14 +56,12 @@ def load_problems(settings: Settings, was_trained_on: Callable[[str], bool] | No
     data, reader, needs_gold = settings.data, Reader(settings.data.columns), not settings.grader.function
 
     def read(key: str, name: str, split: str) -> _Source:
-        may_be_bare = settings.settles and data.test and name not in data.test
-        return _in_order(reader.problems(key, name, split, needs_gold and not may_be_bare), name, data.seed)
+        return _in_order(reader.problems(key, name, split, needs_gold=needs_gold), name, data.seed)
 
     names = data.train_sources
     if settings.task == "evaluate" and data.test:
         names = tuple(name for name in names if name in data.test)
-    ungraded = settings.task == "score" or settings.settles
-    traces = settings.traces and reader.traces("traces", settings.traces, needs_gold and not ungraded)
+    traces = settings.traces and reader.traces("traces", settings.traces, needs_gold and settings.task != "score")
     trained = {} if traces else {name: read("data.train", name, "train") for name in names}
     tested = {name: read("data.test", name, "test") for name in data.test} if settings.evaluates else {}
     if settings.evaluates and not data.test:
@@ -115,8 +113,6 @@ def _also_trains(settings: Settings, name: str, source: _Source, pools: Sequence
     if settings.traces:
         among = sum(key_of(row) in source.problems for row in pools[0])
         return name in settings.data.train_sources and 2 * among > len(pools[0])
-    if settings.settles:  # it keeps the rows without a gold, which the same file loses as a test set
-        pools = [[row for row in pool if row.gold] or pool for pool in pools]
     return any(all(key_of(row) in source.problems for row in pool) for pool in pools)
 
 

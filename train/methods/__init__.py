@@ -62,5 +62,3 @@ class Rewrite:
     note: str | None = None  # rows are counted by their notes
     dropped: str | None = None  # why the example is not trained on; these are counted too
     failed: bool = False  # the method found nothing to prune here. A run in which that holds for every row stops
-    go_on: Sequence[int] = ()  # these two become a `TrainingRow`'s
-    stop: Sequence[int] = ()

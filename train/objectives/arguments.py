@@ -11,10 +11,10 @@ from train.objectives.shared_prefix import share_prefixes
 from train.runtime.worker import Job
 
 
-def config_arguments(job: Job, micro_batch_size: int | None = None) -> dict[str, Any]:
+def config_arguments(job: Job) -> dict[str, Any]:
     """Arguments for a TRL config. Build it before the model: under ZeRO-3 it makes the weights load partitioned."""
     sft, steps = job.settings.sft, job.arguments["steps"]
-    ours = trainer_options(job, sft.batch_size, micro_batch_size or sft.micro_batch_size) | {
+    ours = trainer_options(job, sft.batch_size, sft.micro_batch_size) | {
         "max_steps": steps,
         "learning_rate": sft.learning_rate,
         "lr_scheduler_type": sft.schedule,
@@ -29,7 +29,7 @@ def config_arguments(job: Job, micro_batch_size: int | None = None) -> dict[str,
 
 
 def model_arguments(job: Job) -> dict[str, Any]:
-    """Arguments for a TRL trainer: the model with a new adapter, or with the one that it trains on."""
+    """Arguments for a TRL trainer: the model with a new adapter, or in a later round with the adapter so far."""
     model, network = job.settings.model, load_weights(job.policy, trainable=True)
     if job.settings.sft.share_prefix:
         share_prefixes(network)

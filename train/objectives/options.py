@@ -41,8 +41,8 @@ _LORA_OPTIONS = (
 def check(settings: Settings) -> None:
     """Refuse unknown keys, bad values, and keys that would break what a run guarantees."""
     preference = settings.objective.function == "train.objectives.preference.trainer"
-    if (preference or settings.settles) and "loss_type" in settings.sft.trainer:
-        raise RunError(f"sft.trainer.loss_type: objective={settings.objective.name} sets its losses itself")
+    if preference and "loss_type" in settings.sft.trainer:
+        raise RunError("sft.trainer.loss_type: objective=preference sets its losses itself")
     for name, config in (("sft", "DPOConfig" if preference else "SFTConfig"), ("grpo", "GRPOConfig")):
         training: Training = getattr(settings, name)
         if training.trainer:

@@ -1,7 +1,5 @@
 """What makes two evaluations comparable, and what tells one arm from another."""
 
-import logging
-from dataclasses import replace
 from pathlib import Path
 
 from train.config.dotted import flatten
@@ -12,10 +10,8 @@ from train.reporting.records import Record
 from train.rows import columns
 from train.store.files import Row, digest
 from train.store.identity import adapter_fingerprint
-from train.store.origin import Origin, Tuned, read_origin
+from train.store.origin import Origin, Tuned
 from train.store.stage import Stage
-
-log = logging.getLogger(__name__)
 
 
 def empty_record(run: Run, benchmark: str, tuned: Tuned | None) -> Record:
@@ -61,29 +57,6 @@ def origin_of(run: Run, rows: Stage | None, steps: int | None) -> Origin:
     )
 
 
-def given_adapter(run: Run, adapter: Path) -> Tuned:
-    """An adapter that ttsprune trained on these weights goes on as the arm that it was. Any other is a new arm."""
-    origin, settings = read_origin(adapter), run.settings
-    if origin is None:
-        log.warning("%s does not say what it was trained on, so those problems cannot be left out", adapter)
-    elif origin.model["weights"] != run.model["weights"]:
-        log.warning("%s was trained on other weights than those of %s", adapter, settings.model.name)
-    else:
-        # In the table an arm's seeds are pooled, so two adapters must not pass for one seed.
-        training = origin.training | ({} if origin.seed == settings.seed else {"trained_with_seed": origin.seed})
-        rate = settings.rate if training.get("method.prompt_suffix") else origin.rate  # one adapter serves every rate
-        return Tuned(adapter, replace(origin, rate=rate, training=training))
-    return Tuned(
-        adapter, Origin(folder_name(adapter), training={"adapter": run.with_adapter(adapter).model["adapter"]})
-    )
-
-
-def folder_name(folder: Path) -> str:
-    """An arm's name for weights that do not say how they were made."""
-    name = (folder.resolve().parent if folder.name in ("adapter", "model") else folder.resolve()).name
-    return "tuned" if name == "base" else name
-
-
 def suffix_of(origin: Origin) -> str:
     """What follows the question, for an adapter that is told its rate in the prompt."""
     return suffix_for(origin.training.get("method.prompt_suffix"), origin.rate)
@@ -126,8 +99,6 @@ def training(run: Run) -> Row:
         shaping |= flatten({"sft": settings.sft.recipe(), "method": run.method})
         shaping["generate.max_tokens"] = settings.generate.max_tokens
         shaping |= settings.model_dump(include={"rounds", "rate_unit"}, exclude_defaults=True)
-        if "start" in (run.objective or {}):  # that adapter has a shape already
-            shaping = {key: value for key, value in shaping.items() if not key.startswith(("sft.lora", "model.lora"))}
         if run.objective:
             own = {key: value for key, value in run.objective.items() if key != "function"}
             shaping |= {"objective": settings.objective.name, **flatten({"objective": own})}

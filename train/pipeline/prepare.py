@@ -19,7 +19,6 @@ from train.data.overlap import was_seen
 from train.data.problems import Problems, load_problems
 from train.errors import RunError
 from train.methods.exemplars import fixed_exemplars
-from train.pipeline.arms import given_adapter
 from train.pipeline.checks import check_machine, check_prompts, require
 from train.pipeline.run import Run
 from train.store.files import Row, digest
@@ -63,10 +62,6 @@ def prepare(settings: Settings, problems: Problems | None = None, rivals: Iterab
         decoder=decoder,
         objective=_unless_default("objective", settings.objective, "sft"),
     ).with_adapter(settings.model.adapter, settings.model.adapter_scale)
-    if settings.settles and run.objective and settings.model.adapter:
-        start = given_adapter(run, settings.model.adapter).origin
-        arm = f"{start.method} {start.rate:g}" if start.rate else start.method
-        run = replace(run, objective=run.objective | {"start": {"arm": arm, **start.training}})
     if function := settings.grader.function:
         run = replace(run, grader=f"{function.rpartition('.')[2]} {_source_of('grader', function)}")
         _check_grader(run, function)

@@ -124,7 +124,6 @@ def _plain_name(arm: list[Record]) -> Name:
         return Name(record.name, 0, "plain")
     objective, rounds = record.training.get("objective", "sft"), record.training.get("rounds", 1)
     details = [objective] * (objective not in ("sft", record.method)) + [f"rounds={rounds}"] * (rounds != 1)
-    details += [f"after {start}"] if (start := record.training.get("objective.start.arm")) else []
     return Name(record.method, record.rate, "plain" if record.decode == record.method else record.decode, details)
 
 

@@ -81,8 +81,7 @@ def check_pruned(run: Run, rows: Stage) -> None:
 
 def rows_digest(rows: list[Row]) -> str:
     """Equal for two sets of rows exactly when they train alike."""
-    texts, labels = ("original", "response", "prompt_tokens", "input_ids"), ("go_on", "stop")
-    return digest([[row[key] for key in texts] + [[key, row[key]] for key in labels if row.get(key)] for row in rows])
+    return digest([[row[key] for key in ("original", "response", "prompt_tokens", "input_ids")] for row in rows])
 
 
 def work(job: Job) -> None:
@@ -126,8 +125,6 @@ def training_row(chat: ChatFormat, question: str, original: str, rewrite: Rewrit
         tokens=len(completion),
         prompt_tokens=len(prompt),
         input_ids=[*prompt, *completion, chat.end_token_id],
-        go_on=rewrite.go_on,
-        stop=rewrite.stop,
     )
 
 
@@ -161,7 +158,7 @@ def _with_evidence(examples: list[Trace], evidence: dict[str, Table], samples: l
 
 
 def _summarize(rows: list[Row], dropped: list[Row], chat: ChatFormat) -> Row:
-    before, after = fmean(row["original_tokens"] for row in rows), fmean(map(_taught_tokens, rows))
+    before, after = (fmean(row[key] for row in rows) for key in ("original_tokens", "tokens"))
     return {
         "rows": len(rows),
         "dropped": dict(Counter(row["dropped"] for row in dropped)),
@@ -175,11 +172,6 @@ def _summarize(rows: list[Row], dropped: list[Row], chat: ChatFormat) -> Row:
         "achieved_rate": 1 - after / before,
         "ungrounded": sum(row["ungrounded_steps"] for row in rows) / max(1, sum(row["steps"] for row in rows)),
     }
-
-
-def _taught_tokens(row: Row) -> int:
-    """Its length, or for a row that teaches where to stop, its length if the thinking ended at the first such place."""
-    return int(row["tokens"] - (row["stop"][-1] - row["stop"][0] if row["stop"] else 0))
 
 
 def _tell(summary: Row) -> None:

@@ -29,7 +29,7 @@ from train.reporting.records import (
 from train.rows import Problem, Trace
 from train.runtime.own_grader import FAILED
 from train.store.files import Row, digest
-from train.store.origin import Tuned
+from train.store.origin import Origin, Tuned, read_origin
 from train.store.table import read_table
 
 Evaluation = Callable[[str, list[Problem]], Record]  # of one arm, given a benchmark and its problems
@@ -41,7 +41,7 @@ def evaluate(run: Run, plan: Plan) -> Later[Row]:
     """Evaluate without training."""
     settings = run.settings
     if settings.model.adapter:
-        tuned = arms.given_adapter(run, settings.model.adapter)
+        tuned = given_adapter(run, settings.model.adapter)
         steps = [add_comparison(run, plan, lambda: tuned), add_shipping(run, plan, lambda: tuned)]
     elif settings.evaluate.checkpoint:
         other = prepare(settings.with_model(name=settings.evaluate.checkpoint, revision=None), run.problems)
@@ -61,6 +61,21 @@ def evaluate_arm(run: Run, tuned: Tuned | None, benchmark: str, problems: Sequen
     on_model = run.with_adapter(tuned.adapter, run.settings.model.adapter_scale) if tuned else run.with_adapter(None)
     suffix = arms.suffix_of(tuned.origin) if tuned else ""
     return _completed(on_model, arms.empty_record(run, benchmark, tuned), problems, suffix)
+
+
+def given_adapter(run: Run, adapter: Path) -> Tuned:
+    """An adapter that ttsprune trained on these weights goes on as the arm that it was. Any other is a new arm."""
+    origin, settings = read_origin(adapter), run.settings
+    if origin is None:
+        log.warning("%s does not say what it was trained on, so those problems cannot be left out", adapter)
+    elif origin.model["weights"] != run.model["weights"]:
+        log.warning("%s was trained on other weights than those of %s", adapter, settings.model.name)
+    else:
+        # In the table an arm's seeds are pooled, so two adapters must not pass for one seed.
+        training = origin.training | ({} if origin.seed == settings.seed else {"trained_with_seed": origin.seed})
+        rate = settings.rate if training.get("method.prompt_suffix") else origin.rate  # one adapter serves every rate
+        return Tuned(adapter, replace(origin, rate=rate, training=training))
+    return Tuned(adapter, Origin(_name(adapter), training={"adapter": run.with_adapter(adapter).model["adapter"]}))
 
 
 def _add_evaluations(run: Run, plan: Plan, name: str, arm: Evaluation, with_base: bool = True) -> Later[Row]:
@@ -101,10 +116,7 @@ def figures_of(records: list[Record], settings: Settings) -> dict[str, float]:
 
 
 def _evaluate_checkpoint(run: Run, other: Run, benchmark: str, problems: Sequence[Problem]) -> Record:
-    arm: Row = {
-        "method": arms.folder_name(Path(other.settings.model.name)),
-        "training": {"checkpoint": other.model["weights"]},
-    }
+    arm: Row = {"method": _name(Path(other.settings.model.name)), "training": {"checkpoint": other.model["weights"]}}
     arm |= {"decode": run.settings.decode.name, "name": run.settings.name}
     return _completed(
         replace(other, visited=run.visited), replace(arms.empty_record(run, benchmark, None), **arm), problems, ""
@@ -158,3 +170,8 @@ def _result(traces: list[Trace], grader: str) -> Result:
     ]
     precision = " and ".join(sorted({trace.precision for trace in traces if trace.precision})) or None
     return Result(samples, traces[0].gold, grader, traces[0].group, precision)
+
+
+def _name(folder: Path) -> str:
+    name = (folder.resolve().parent if folder.name in ("adapter", "model") else folder.resolve()).name
+    return "tuned" if name == "base" else name

@@ -13,13 +13,12 @@ from train.data.problems import FOR_VALIDATION, Sets
 from train.errors import RunError, Unsuitable
 from train.export.cards import usage
 from train.pipeline import arms
-from train.pipeline.arms import given_adapter
 from train.pipeline.plan import Cost, Later, Plan, bound
 from train.pipeline.prepare import prepare
 from train.pipeline.race import race
 from train.pipeline.run import Run
 from train.pipeline.stages import generate
-from train.pipeline.tasks.evaluation import evaluate_arm
+from train.pipeline.tasks.evaluation import evaluate_arm, given_adapter
 from train.pipeline.tasks.ship import add_shipping
 from train.pipeline.tasks.training import add_training
 from train.reporting.decision import Decision, confirm, decide, save_decision

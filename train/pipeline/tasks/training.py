@@ -64,12 +64,11 @@ def add_training(run: Run, plan: Plan) -> Later[Tuned]:
 def _add_round(run: Run, plan: Plan, earlier: Later[Tuned] | None, number: int) -> Later[Tuned]:
     settings, sft = run.settings, run.settings.sft
     label, is_last = f"round {number}: " * (settings.rounds > 1), number == settings.rounds
-    # model.adapter_scale is for the adapter that comes out, so training starts from the whole of this one.
-    current = cache(lambda: run.with_adapter(earlier().adapter if earlier else settings.model.adapter))
+    current = cache(lambda: run.with_adapter(earlier().adapter) if earlier else run)
     rows, examples = add_rows(run, plan, current, label)
 
     def tuned() -> Tuned:
-        matched = len(_counted(run, examples()))
+        matched = sum(example.correct for example in examples()) or len(examples())
         origin = arms.origin_of(run, rows(), tune.count_steps(sft, matched))
         if not is_last:  # W&B shows the last round
             return Tuned(tune.sft(current(), origin, rows(), lambda _: None).folder / "adapter", origin)
@@ -122,9 +121,8 @@ def choose_examples(run: Run, graded: Graded) -> list[Trace]:
     """Every method gets the same correct responses. One that can use capped responses also gets those between."""
     settings = run.settings
     # Whether a capped response had reached the gold is for our grader to say; a user's judges whole responses.
-    or_unfinished = settings.method.unfinished and not settings.grader.function
-    examples = graded.traces if settings.settles else correct_traces(graded, or_unfinished)
-    correct = _counted(run, examples)
+    examples = correct_traces(graded, or_unfinished=settings.method.unfinished and not settings.grader.function)
+    correct = [index for index, example in enumerate(examples) if example.correct] or range(len(examples))
     wanted = None if settings.task == "prune" else settings.sft.examples
     if wanted and len(correct) < wanted:
         log.warning("sft.examples=%d, but only %d responses are usable; training on those", wanted, len(correct))
@@ -132,12 +130,6 @@ def choose_examples(run: Run, graded: Graded) -> list[Trace]:
         log.info("  training on the first %d (sft.examples)", wanted)
         return examples[: correct[wanted - 1] + 1]
     return examples
-
-
-def _counted(run: Run, examples: list[Trace]) -> list[int]:
-    """The examples that count towards `sft.examples` and the optimiser's steps."""
-    correct = [] if run.settings.settles else [index for index, example in enumerate(examples) if example.correct]
-    return correct or list(range(len(examples)))
 
 
 def _most_examples(run: Run) -> int:

@@ -97,13 +97,7 @@ def sft(job: Job) -> None:
     length = min(_length(job.policy), settings.sft.max_length)
     prompt, response = chat.encode(chat.prompt(_QUESTION)), _response(job.policy, length)
     ids = chat.encode(response)
-    counts: dict[str, Any] = {
-        "steps": 0,
-        "ungrounded_steps": 0,
-        "original_tokens": len(ids),
-        "tokens": len(ids),
-        "stop": [1],
-    }
+    counts = {"steps": 0, "ungrounded_steps": 0, "original_tokens": len(ids), "tokens": len(ids)}
     row = TrainingRow(
         _QUESTION, f"Hmm. {response}", response, None, **counts, prompt_tokens=len(prompt), input_ids=prompt + ids
     )
