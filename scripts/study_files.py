@@ -3,7 +3,8 @@
 python scripts/study_files.py gsm8k_train.jsonl gsm8k_test.jsonl math_train.jsonl math500.jsonl
 
 It writes study/NAME.jsonl for each set of problems, and for each file of training responses.
-The confirmation problems are the 600 of GSM8K's with the lowest keys, less its first 100 and those of the other sets.
+The confirmation problems have the lowest keys among those that no other set holds: 600 of GSM8K's, less its first 100,
+and 150 of MATH-500.
 """
 
 import json
@@ -35,7 +36,8 @@ if __name__ == "__main__":
     problems = {digest(question_of(row)): row for row in rows}
     largest_last = sorted(load_records(STUDY), key=lambda record: len(record.results))
     sets: dict[str, dict[str, Row]] = {r.benchmark: {key: {} for key in r.results} for r in largest_last}
-    sets["gsm8k_confirmation"] = {key: {} for key in (STUDY / "confirmation_problems.txt").read_text().split()}
+    for file in STUDY.glob("*_confirmation.txt"):
+        sets[file.stem] = {key: {} for key in file.read_text().split()}
     for file in STUDY.glob("*_responses.jsonl"):
         sets[file.stem] = {row.pop("key"): row for row in read_jsonl(file)}
     Path("study").mkdir(exist_ok=True)
