@@ -24,6 +24,7 @@ from train.reporting.labels import names_of
 from train.reporting.latex import as_latex
 from train.reporting.records import load_records, save_record
 from train.reporting.report import write_report, write_results_csv
+from train.store.files import read_jsonl
 from tts.pruning.removal import remove_steps
 
 BASE, TUNED = record("base", "rwrw", 100), record("tts", "rrrw")
@@ -329,6 +330,15 @@ def test_the_published_figures_are_what_their_records_give():
     assert len(rows) == 13
     for name, *cells in (row.replace("`", "").split(" | ") for row in rows):
         assert any({name, *cells} - {"-"} <= figures for figures in known), name
+
+
+@pytest.mark.parametrize(("name", "size"), [("gsm8k_confirmation", 600), ("math500_confirmation", 150)])
+def test_the_confirmation_ran_on_its_listed_problems_and_nothing_else_saw_them(name, size):
+    listed = set((STUDY / f"{name}.txt").read_text().split())
+    assert len(listed) == size
+    assert not listed & {row["key"] for file in STUDY.glob("*_responses.jsonl") for row in read_jsonl(file)}
+    for each in load_records(STUDY):
+        assert listed & each.results.keys() == (each.results.keys() if each.benchmark == name else set())
 
 
 def test_the_terminal_shows_a_note_under_the_only_table_that_it_holds_for():
