@@ -327,9 +327,11 @@ def test_the_published_figures_are_what_their_records_give():
         for name in names_of(records)
     ]
     rows = re.findall(r"^\| `(.*) \|$", page.partition("## A small model")[0], re.MULTILINE)
-    assert len(rows) == 13
+    assert len(rows) == 16
     for name, *cells in (row.replace("`", "").split(" | ") for row in rows):
         assert any({name, *cells} - {"-"} <= figures for figures in known), name
+    intervals = re.findall(r"[-+]?\d+\.\d \[.*?\]", (ROOT / "README.md").read_text().partition("## The demo")[0])
+    assert intervals and all(any(shown in cell for cells in known for cell in cells) for shown in intervals)
 
 
 @pytest.mark.parametrize(("name", "size"), [("gsm8k_confirmation", 600), ("math500_confirmation", 150)])
