@@ -5,7 +5,8 @@ python scripts/study_files.py gsm8k_train.jsonl gsm8k_test.jsonl math_train.json
 It writes study/NAME.jsonl for each set of problems, and for each file of training responses.
 The confirmation problems have the lowest keys among those that no other set holds: 600 of GSM8K's, less its first 100,
 and 150 of MATH-500. The other arms answer the 200 of GSM8K's that `data.test_size=200` draws: `tts` and `tokenskip`
-at rate 0.5 and `st_icl`, all from the problems of `mixed`; a second seed of `mixed`; and `early_exit`.
+at rate 0.5 and `st_icl`, all from the problems of `mixed`; and a second seed of `mixed`.
+`early_exit` answers all of both sets, which we decided after it had answered those 200.
 """
 
 import json
