@@ -72,4 +72,4 @@ def test_steps_numbers_and_perturbations_change_only_with_their_version():
 def test_answers_and_verdicts_change_only_with_their_version():
     outputs = [[gold_answer(text), judge(text, "B"), judge(text, "no")] for text in texts(1000)]
     outputs += [judge(f"\\boxed{{{answer}}}", gold) for answer, gold in PAIRS]
-    assert (GRADER_VERSION, digest(outputs)) == (2, "15559f02900aa992")
+    assert (GRADER_VERSION, digest(outputs)) == (3, "15559f02900aa992")

@@ -11,7 +11,7 @@ from tts.text.markers import GivenMarkers
 from tts.text.numbers import number_value
 from tts.text.responses import visible_text
 
-GRADER_VERSION = 2  # raise it whenever a verdict can change: stored responses are then graded again
+GRADER_VERSION = 3  # raise it whenever a verdict can change: stored responses are then graded again
 MAX_ANSWER_CHARS = 1000  # longer answers are compared as text only
 
 _TRUTHS = {"yes": True, "true": True, "no": False, "false": False}
@@ -29,6 +29,7 @@ _NAME = re.compile(r"[A-Z]{2}|(?=[^\W\d_]{3}|.* [^\W\d_]{3})[^\W\d_]+(?:[ '-][^\
 _TIME = re.compile(r"(\d\d?)(?: ?: ?([0-5]\d)(?::([0-5]\d))?)? ?(?:([ap])\.? ?m\.?|o'clock)?", re.IGNORECASE)
 _IN_BASE = re.compile(r"\(?(-?\d[\dA-F.]*)\)?(?: ?_ ?\{? ?\(?(\w+)\)? ?\}?| \(?base[ -](\w+)\)?)?")
 _E_NOTATION = re.compile(r"(?<![\w.])(\d+\.?\d*)[eE]\+?(-?\d+)")
+_MATRIX = re.compile(r"\\begin\{[pb]matrix\}(.*?)\\end\{[pb]matrix\}")
 _EULER = re.compile(r"(?<![A-Za-z])e(?![A-Za-z])")
 
 
@@ -89,7 +90,7 @@ def compare(answer: str, gold: str) -> Verdict:
             return Verdict.CORRECT if equal else Verdict.WRONG
     answer, gold = without_unit(_LABEL.sub("", answer)), without_unit(gold)
     if (equal := _same_number(as_words(answer), as_words(gold))) is None:
-        equal = symbolically_equal(*_with_powers_of_ten(answer, gold))
+        equal = symbolically_equal(*_with_powers_of_ten(_as_tuple(answer, gold), _as_tuple(gold, answer)))
     return Verdict.TIMEOUT if equal is None else Verdict.CORRECT if equal else Verdict.WRONG
 
 
@@ -113,6 +114,16 @@ def _parts(answer: str) -> list[str]:
 
 def _is_bracketed_list(answer: str) -> bool:
     return re.fullmatch(r"\[[^\[\]]*,[^\[\]]*\]", answer) is not None
+
+
+def _as_tuple(text: str, other: str) -> str:
+    """math-verify never equates a vector with the tuple of its entries."""
+    text = text.replace("\\langle", "(").replace("\\rangle", ")")
+    vector = _MATRIX.search(text)
+    if not vector or _MATRIX.search(other) or ("&" in vector[1] and "\\\\" in vector[1]):
+        return text
+    entries = filter(str.strip, re.split(r"&|\\\\", vector[1]))
+    return text.replace(vector[0], f"({','.join(entries)})")
 
 
 def _with_powers_of_ten(*texts: str) -> tuple[str, ...]:
