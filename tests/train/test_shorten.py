@@ -182,6 +182,7 @@ def test_the_cap_rises_until_base_finishes_and_no_further_than_its_limit(shorten
 def test_a_dry_run_says_what_would_be_tried_and_afterwards_that_all_is_stored(shorten, out, scripted):
     plan = run_here(*shorten, "dry_run=true")["plan"]
     assert "Candidates: decode=no_think; method=random rate=0.5" in plan and "2 points needs about 1,300" in plan
+    assert "cached" not in run_here(*shorten, "dry_run=true", "evaluate.max_tokens=80", "shorten.max_tokens=80")["plan"]
     assert scripted.asked == [] and not (out / "decision.json").exists()
     run_here(*shorten)
     assert "At most 0 tokens would be generated" in run_here(*shorten, "dry_run=true")["plan"]

@@ -145,12 +145,11 @@ def _cap_for_base(run: Run) -> int:
     """Double the cap until the responses that it cuts off could explain at most a quarter of the tolerance."""
     cap, limit = run.settings.evaluate.max_tokens, _cap_limit(run.settings)
     problems = [problem for problems in run.problems.validation.values() for problem in problems]
-    while cap < limit:
+    while True:
         traces = generate.evaluate(_with_cap(run, cap), problems, "", f"base under a cap of {cap:,} tokens").traces
-        if fmean(not trace.finished for trace in traces) <= run.settings.shorten.tolerance / 4:
-            break
+        if cap >= limit or fmean(not trace.finished for trace in traces) <= run.settings.shorten.tolerance / 4:
+            return cap
         cap = min(2 * cap, limit)
-    return cap
 
 
 def _with_cap(run: Run, cap: int) -> Run:
