@@ -7,6 +7,7 @@ The confirmation problems have the lowest keys among those that no other set hol
 and 150 of MATH-500. The other arms answer the 200 of GSM8K's that `data.test_size=200` draws: `tts` and `tokenskip`
 at rate 0.5 and `st_icl`, all from the problems of `mixed`; and a second seed of `mixed`.
 `early_exit` answers all of both sets, which we decided after it had answered those 200.
+st_icl_responses holds the samples that `st_icl` chose: `method=unpruned` trains on them without sampling again.
 """
 
 import json
