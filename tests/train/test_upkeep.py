@@ -24,7 +24,7 @@ def test_match_solves_for_the_rate_whose_rows_are_as_long(finished, out):
     ],
 )
 def test_a_run_that_pruned_nothing_stops_and_says_why(job, cause, smoke, out):
-    with pytest.raises(RunError, match=f"pruned none of the 8 responses: .*{cause}"):
+    with pytest.raises(RunError, match=f"the reasoning in none of the 8 responses: .*{cause}"):
         run_here(*smoke, *job.split())
     assert not list(out.glob("sft-*"))
 

@@ -74,7 +74,7 @@ def check_pruned(run: Run, rows: Stage) -> None:
     else:
         return
     raise Unsuitable(
-        f"method={method.name} pruned none of the {summary['rows']} responses: {cause}. "
+        f"method={method.name} pruned the reasoning in none of the {summary['rows']} responses: {cause}. "
         f"Read them in {rows.folder.name}; to train on them as they are, use method=unpruned."
     )
 
