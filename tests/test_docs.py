@@ -4,6 +4,7 @@ import importlib
 import itertools
 import re
 import shlex
+import subprocess
 
 import pytest
 import torch
@@ -65,6 +66,18 @@ def test_commands_compose(page, tmp_path):
     (tmp_path / "recipe").mkdir()
     (tmp_path / "recipe" / "short.yaml").write_text(blocks("guide", "yaml")[0])
     lines = "".join(blocks(page, "bash")).replace("\\\n", "").splitlines()
+    compose_each(lines, f"hydra.searchpath=[file://{tmp_path}]")
+
+
+@pytest.mark.parametrize(("script", "commands"), [("study.sh a.json b.json", 3), ("study_thinking.sh", 11)])
+def test_the_studies_commands_compose(script, commands):
+    echoed = f'ttsprune() {{ echo ttsprune "${{@@Q}}"; }}; source scripts/{script}'
+    lines = subprocess.check_output(["bash", "-c", echoed], cwd=ROOT, text=True).splitlines()
+    assert len(lines) == commands
+    compose_each(lines)
+
+
+def compose_each(lines, *settings):
     for words in (shlex.split(line, comments=True) for line in lines if line.startswith("ttsprune ")):
         given = quote_overrides([word for word in words if "=" in word and not re.match(r"hydra|.*=interval", word)])
         choices = [
@@ -76,7 +89,7 @@ def test_commands_compose(page, tmp_path):
         assert "-m" in words or all(len(values) == 1 for values in choices), words
         for job in itertools.islice(itertools.zip_longest(*choices), 5):
             chosen = [value or values[0] for value, values in zip(job, choices, strict=True)]
-            settings_for(f"hydra.searchpath=[file://{tmp_path}]", *chosen)
+            settings_for(*settings, *chosen)
 
 
 @pytest.mark.parametrize("page", PAGES)
