@@ -12,6 +12,7 @@ ttsprune "${gsm8k[@]}" data.test_size=600 $responses name=mixed
 ttsprune "${gsm8k[@]}" data.test_size=600 task=evaluate decode=no_think,early_exit
 ttsprune "${gsm8k[@]}" data.test_size=200 $responses method=tts rate=0.5 name=tts_mixed
 ttsprune "${gsm8k[@]}" data.test_size=200 $responses method=tokenskip rate=0.5
+ttsprune "${gsm8k[@]}" data.test_size=200 traces=study/mixed_seed1_responses.jsonl seed=1 name=mixed_seed1
 ttsprune "${math[@]}" $responses name=mixed
 ttsprune "${math[@]}" task=evaluate decode=no_think
 

@@ -69,7 +69,7 @@ def test_commands_compose(page, tmp_path):
     compose_each(lines, f"hydra.searchpath=[file://{tmp_path}]")
 
 
-@pytest.mark.parametrize(("script", "commands"), [("study.sh a.json b.json", 3), ("study_thinking.sh", 11)])
+@pytest.mark.parametrize(("script", "commands"), [("study.sh a.json b.json", 3), ("study_thinking.sh", 12)])
 def test_the_studies_commands_compose(script, commands):
     echoed = f'ttsprune() {{ echo ttsprune "${{@@Q}}"; }}; source scripts/{script}'
     lines = subprocess.check_output(["bash", "-c", echoed], cwd=ROOT, text=True).splitlines()
