@@ -327,7 +327,7 @@ def test_the_published_figures_are_what_their_records_give():
         for name in names_of(records)
     ]
     rows = re.findall(r"^\| `(.*) \|$", page.partition("## A small model")[0], re.MULTILINE)
-    assert len(rows) == 18
+    assert len(rows) == 19
     for name, *cells in (row.replace("`", "").split(" | ") for row in rows):
         assert any({name, *cells} - {"-"} <= figures for figures in known), name
     intervals = re.findall(r"[-+]?\d+\.\d \[.*?\]", (ROOT / "README.md").read_text().partition("## The demo")[0])
